@@ -1,0 +1,130 @@
+//! The records that describe a run as a whole.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Netns, Pod};
+
+/// The first record of a capture, and of each of its segments.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Header {
+    pub format: u32,
+    /// The release of dnsdrop that wrote it.
+    pub version: String,
+    /// When tracing began.
+    pub time: Timestamp,
+    pub node: String,
+    pub addresses: Vec<IpAddr>,
+    pub kernel: String,
+    /// The kernel hooks that were attached.
+    pub hooks: Vec<String>,
+    pub scope: Scope,
+    /// The filters in force, by flag name without the dashes.
+    pub filters: BTreeMap<String, Vec<String>>,
+}
+
+/// What the kernel side was told to look at.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Scope {
+    /// The traced namespaces; empty for all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub netns: Vec<Netns>,
+    /// From `--port`: when given, nothing else is traced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<u16>,
+    pub dns_ports: Vec<u16>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vpn_interfaces: Vec<String>,
+    pub all: bool,
+    pub drops_only: bool,
+    pub answers: bool,
+    pub dns_timeout_ms: u64,
+}
+
+/// Running totals. `seen` = `recorded` + `filtered` + `lost`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Totals {
+    /// Failures in scope, routine misses included.
+    pub seen: u64,
+    /// The sum of the failure records' counts.
+    pub recorded: u64,
+    /// Left out by a filter, or hidden as routine.
+    pub filtered: u64,
+    /// Counted by the kernel, but the buffer had no room for them.
+    pub lost: u64,
+    /// Drops in the traced namespaces that were outside the scope.
+    pub out_of_scope: u64,
+    /// Lookups that got a usable reply.
+    pub answered: u64,
+    /// Lookups that failed, by a drop, a timeout or a bad reply.
+    pub failed: u64,
+    /// Lookups that were not followed to their end, for want of room.
+    pub not_followed: u64,
+    /// Lookups still waiting for a reply.
+    pub pending: u64,
+    /// Hook runs that the kernel skipped because the same program was already running.
+    pub skipped: u64,
+}
+
+/// Periodic figures.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Stats {
+    pub time: Timestamp,
+    pub node: String,
+    #[serde(flatten)]
+    pub totals: Totals,
+    /// Busiest first.
+    pub resolvers: Vec<ResolverStats>,
+    /// Who asks most, busiest first.
+    pub askers: Vec<Asker>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ResolverStats {
+    /// The address that clients asked, before NAT.
+    pub address: SocketAddr,
+    /// Since tracing began, as is `failures`.
+    pub queries: u64,
+    pub failures: u64,
+    /// Queries a second since the previous `stats` record.
+    pub rate: f64,
+    /// Of the replies since the previous `stats` record; absent when there were none.
+    pub latency_ms: Option<Percentiles>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Percentiles {
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Asker {
+    pub address: IpAddr,
+    pub pod: Option<Pod>,
+    /// Since tracing began.
+    pub queries: u64,
+}
+
+/// The last record of a run that ended cleanly.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Summary {
+    /// When tracing ended.
+    pub time: Timestamp,
+    pub node: String,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
