@@ -1,4 +1,5 @@
 //! The stages of dnsdrop. This is a library only so that tests, fuzz targets and the benchmark can
 //! reach them: none of it is a public API.
 
+pub mod netfilter;
 pub mod record;

@@ -1,0 +1,116 @@
+//! What the kernel's event says about a packet that netfilter dropped.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+/// A packet at its death.
+#[derive(Clone, Debug, Default)]
+pub struct Subject {
+    /// When it died; `None` for just now.
+    pub time: Option<Instant>,
+    /// What was captured, from the outermost IP header on.
+    pub packet: Bytes,
+    /// Its whole length from the IP header on.
+    pub length: u32,
+    /// `skb->skb_iif`.
+    pub arrived_on: Option<Interface>,
+    /// `skb->dev`.
+    pub device: Option<Interface>,
+    /// The device of `skb_dst(skb)`.
+    pub routed_to: Option<Interface>,
+    pub route: Option<Route>,
+    pub mark: u32,
+    pub conntrack: Conntrack,
+    pub socket: Socket,
+    /// `skb->pkt_type`, a `PACKET_*` value.
+    pub packet_type: u8,
+    /// The function that freed it.
+    pub location: Option<String>,
+    /// Function names, innermost first. Without them every plausible hook is tried.
+    pub stack: Vec<String>,
+    /// The addresses of the namespace.
+    pub local_addresses: Vec<IpAddr>,
+    /// The nftables generation in force, as far as this kernel shows it.
+    pub generation: Option<Generation>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Interface {
+    pub index: u32,
+    /// Empty when the interface is gone and its name is not known.
+    pub name: String,
+}
+
+/// The route attached to the packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// An `RTN_*` value; 0 when not known.
+    pub kind: u8,
+    /// `RTCF_*` bits for IPv4, `RTF_*` bits for IPv6.
+    pub flags: u32,
+}
+
+/// `skb->sk`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Socket {
+    #[default]
+    Unknown,
+    /// There is none, or it has no file, as with the kernel's own sockets.
+    Unowned,
+    /// The `fsuid` and `fsgid` of the credentials that opened it.
+    Owned { uid: u32, gid: Option<u32> },
+}
+
+/// `skb->_nfct`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Conntrack {
+    /// Conntrack has not seen the packet, or found it invalid.
+    #[default]
+    None,
+    Untracked,
+    Entry(Connection),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connection {
+    /// An `ip_conntrack_info` value: the low three bits of `skb->_nfct`.
+    pub info: u8,
+    /// `IPS_*` bits.
+    pub status: u32,
+    pub mark: u32,
+    pub original: Tuple,
+    pub reply: Tuple,
+}
+
+/// One direction of a connection. Ports are in host order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuple {
+    pub src: IpAddr,
+    pub sport: u16,
+    pub dst: IpAddr,
+    pub dport: u16,
+}
+
+/// nftables counts the transactions of each namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generation {
+    /// `net->nft.base_seq`, on kernels that keep it there.
+    Exact(u32),
+    /// `net->nft.gencursor`, which flips with each transaction.
+    Cursor(bool),
+}
+
+/// The first packet of a connection that does not exist yet, to ask what NAT would do with it.
+#[derive(Clone, Debug)]
+pub struct NewFlow {
+    /// An `IPPROTO_*` value.
+    pub protocol: u8,
+    pub tuple: Tuple,
+    /// Whether the namespace itself sends it, rather than receiving it.
+    pub local: bool,
+    /// Where it arrives, if that is known.
+    pub arrived_on: Option<Interface>,
+    pub local_addresses: Vec<IpAddr>,
+}

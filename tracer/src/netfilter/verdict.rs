@@ -1,0 +1,65 @@
+//! The answers that a ruleset gives.
+
+use std::net::IpAddr;
+
+use crate::record::{self, Service};
+
+/// What dropped a packet.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    /// For the record. With [`Outcome::NoRule`] it holds the hook at most.
+    pub netfilter: record::Netfilter,
+    /// The table's nftables family, such as `inet`; `ip` or `ip6` for iptables.
+    pub family: Option<&'static str>,
+    /// The chains from the base chain to the one that dropped it.
+    pub path: Vec<String>,
+    /// The Service that kube-proxy says has no endpoints.
+    pub service: Option<Service>,
+    /// The rules might also have let it pass, and nothing shows that a rule freed it. Firm evidence
+    /// against conntrack or IPVS then outweighs this verdict.
+    pub could_pass: bool,
+    /// The rules changed around the time of the drop, in a way that matters to this packet.
+    pub changed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    /// A rule dropped it silently.
+    Drop,
+    /// A rule dropped it and told the sender.
+    Reject,
+    /// A rule handed it to a program, which dropped it or was not listening.
+    Queue,
+    /// It reached the end of a base chain whose policy is to drop.
+    Policy,
+    /// One of the candidates did it.
+    Ambiguous,
+    /// No rule can have: look at conntrack, NAT and IPVS.
+    #[default]
+    NoRule,
+}
+
+/// An SNAT or MASQUERADE rule.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceNat {
+    pub rule: record::Rule,
+    /// The interface that it, or a jump on the way to it, requires. A final `+` is a wildcard.
+    pub out_interface: Option<String>,
+    /// Whether the packet could reach and match it, were it leaving by the right interface.
+    pub fits: bool,
+}
+
+/// Where the rules may send a new connection.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DestinationNat {
+    pub targets: Vec<NatTarget>,
+    /// False when some rule's target cannot be listed, so that there may be others.
+    pub complete: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NatTarget {
+    pub address: IpAddr,
+    pub port: u16,
+}
