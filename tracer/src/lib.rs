@@ -1,5 +1,8 @@
 //! The stages of dnsdrop. This is a library only so that tests, fuzz targets and the benchmark can
 //! reach them: none of it is a public API.
 
+pub mod cli;
 pub mod netfilter;
+pub mod output;
 pub mod record;
+pub mod text;

@@ -1,13 +1,21 @@
 //! The record model, its filters and the capture format.
 
+pub mod capture;
+mod ends;
 mod event;
+pub mod filter;
 mod run;
+#[cfg(test)]
+pub mod samples;
 mod values;
 
+pub use ends::*;
 pub use event::*;
+pub use filter::Filter;
 pub use run::*;
 pub use values::*;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 /// The capture format that this release writes.
@@ -23,4 +31,49 @@ pub enum Record {
     /// An event carries its own `type`.
     #[serde(untagged)]
     Event(Box<Event>),
+}
+
+impl Record {
+    /// Its place among other records.
+    pub fn time(&self) -> Timestamp {
+        match self {
+            Self::Header(header) => header.segment_start.unwrap_or(header.time),
+            Self::Stats(stats) => stats.time,
+            Self::Summary(summary) => summary.time,
+            Self::Event(event) => event.time,
+        }
+    }
+
+    pub fn totals(&self) -> Option<&Totals> {
+        match self {
+            Self::Stats(Stats { totals, .. }) | Self::Summary(Summary { totals, .. }) => {
+                Some(totals)
+            }
+            Self::Header(_) | Self::Event(_) => None,
+        }
+    }
+
+    pub fn totals_mut(&mut self) -> Option<&mut Totals> {
+        match self {
+            Self::Stats(Stats { totals, .. }) | Self::Summary(Summary { totals, .. }) => {
+                Some(totals)
+            }
+            Self::Header(_) | Self::Event(_) => None,
+        }
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::Header(Header { node, .. })
+            | Self::Stats(Stats { node, .. })
+            | Self::Summary(Summary { node, .. }) => Some(node),
+            Self::Event(event) => event.node.as_deref(),
+        }
+    }
+}
+
+impl From<Event> for Record {
+    fn from(event: Event) -> Self {
+        Self::Event(Box::new(event))
+    }
 }

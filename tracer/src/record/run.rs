@@ -19,6 +19,9 @@ pub struct Header {
     pub version: String,
     /// When tracing began.
     pub time: Timestamp,
+    /// When this segment began, in all but the first segment of a rotated capture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segment_start: Option<Timestamp>,
     pub node: String,
     pub addresses: Vec<IpAddr>,
     pub kernel: String,
@@ -72,6 +75,15 @@ pub struct Totals {
     pub pending: u64,
     /// Hook runs that the kernel skipped because the same program was already running.
     pub skipped: u64,
+}
+
+impl Totals {
+    /// Accounts for `count` recorded failures that were left out afterwards.
+    pub fn leave_out(&mut self, count: u64) {
+        let count = count.min(self.recorded);
+        self.recorded -= count;
+        self.filtered = self.filtered.saturating_add(count);
+    }
 }
 
 /// Periodic figures.

@@ -1,0 +1,88 @@
+//! The filter flags of `trace`, `read` and `report`.
+
+use anyhow::Result;
+
+use crate::record::Filter;
+use crate::record::filter::{Flag, Term};
+
+fn term(flag: Flag) -> impl Fn(&str) -> Result<Term> + Clone {
+    move |value| flag.parse(value)
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterArgs {
+    /// Only pods or Services in this Kubernetes namespace
+    #[arg(short, long, value_parser = term(Flag::Namespace))]
+    namespace: Vec<Term>,
+    /// Only pods whose name starts so
+    #[arg(long, value_name = "[NS/]PREFIX", value_parser = term(Flag::Pod))]
+    pod: Vec<Term>,
+    /// Only lookups of these names, such as '*.cluster.local'
+    #[arg(long, value_name = "GLOB", value_parser = term(Flag::Qname))]
+    qname: Vec<Term>,
+    /// Only this address or network, at either end, before or after NAT
+    #[arg(long, value_name = "IP|CIDR", value_parser = term(Flag::Ip))]
+    ip: Vec<Term>,
+    /// Only this port, DNS or not
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: Vec<u16>,
+    /// Only packets that came by or were routed to this interface
+    #[arg(short, long, value_name = "NAME", value_parser = term(Flag::Interface))]
+    interface: Vec<Term>,
+    /// Only this kernel drop reason, such as NETFILTER_DROP
+    #[arg(long, value_parser = term(Flag::Reason))]
+    reason: Vec<Term>,
+    /// Only this cause, such as firewall-rule
+    #[arg(long, value_parser = term(Flag::Cause))]
+    cause: Vec<Term>,
+    /// Only records made on this node
+    #[arg(long, value_name = "NAME", value_parser = term(Flag::Node))]
+    node: Vec<Term>,
+    /// Nothing before this time (UTC unless it says otherwise), or older than this, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = term(Flag::Since))]
+    since: Option<Term>,
+    /// Nothing after this time
+    #[arg(long, value_name = "TIME", value_parser = term(Flag::Until))]
+    until: Option<Term>,
+    /// Leave out what matches; FIELD is a filter's name or a record's field, such as process.name
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = term(Flag::Ignore))]
+    ignore: Vec<Term>,
+    /// Also record successful lookups and routine misses (a replay shows all that was recorded)
+    #[arg(long)]
+    pub answers: bool,
+}
+
+impl FilterArgs {
+    /// The filter for a live run.
+    pub fn filter(&self) -> Filter {
+        let filter = self.replay_filter();
+        if self.answers {
+            filter
+        } else {
+            filter.failures_only()
+        }
+    }
+
+    /// The filter for a capture, whose answers are there because someone asked for them.
+    pub fn replay_filter(&self) -> Filter {
+        let lists = [
+            &self.namespace,
+            &self.pod,
+            &self.qname,
+            &self.ip,
+            &self.interface,
+            &self.reason,
+            &self.cause,
+            &self.node,
+            &self.ignore,
+        ];
+        let terms = lists
+            .into_iter()
+            .flatten()
+            .chain(&self.since)
+            .chain(&self.until)
+            .cloned();
+        Filter::new(terms.chain(self.port.iter().copied().map(Term::port)))
+    }
+}

@@ -1,0 +1,130 @@
+//! The command line: a file per command, each wiring the stages together.
+
+mod completions;
+mod filter_args;
+mod man;
+mod output_args;
+mod session;
+mod units;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::error::ErrorKind;
+use clap::{ArgAction, Parser, Subcommand};
+
+pub use self::filter_args::FilterArgs;
+pub use self::output_args::{LiveArgs, OutputArgs};
+pub use self::session::Session;
+pub use self::units::parse_duration;
+use crate::output::status;
+
+const EXIT_USAGE: u8 = 2;
+const EXIT_FINDINGS: u8 = 3;
+
+/// Shows which DNS or VPN packet died, whose it was, what killed it and what to change
+#[derive(Debug, Parser)]
+#[command(name = "dnsdrop", version, max_term_width = 100)]
+#[command(
+    after_help = "Start with `sudo dnsdrop trace`, or see it at work with `sudo dnsdrop demo`."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more, the kernel programs' lines included
+    #[arg(short, long, global = true, action = ArgAction::Count, display_order = 900)]
+    verbose: u8,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Print the manual page
+    #[command(hide = true)]
+    Man,
+}
+
+impl Command {
+    fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Completions(args) => completions::run(&args),
+            Self::Man => man::run(),
+        }
+    }
+}
+
+/// The command line was wrong, in a way that its parser cannot tell: the exit status is 2.
+#[derive(Debug)]
+pub struct UsageError(String);
+
+impl UsageError {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+impl fmt::Display for UsageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::try_parse();
+    status::init(cli.as_ref().map_or(0, |cli| cli.verbose));
+    let code = cli
+        .map_err(usage_error)
+        .and_then(|cli| cli.command.run())
+        .unwrap_or_else(|error| {
+            log::error!("{error:#}");
+            if error.is::<UsageError>() {
+                ExitCode::from(EXIT_USAGE)
+            } else {
+                ExitCode::FAILURE
+            }
+        });
+    log::logger().flush();
+    code
+}
+
+/// Prints help and exits if that is what clap has; else makes one line of its complaint and tips.
+fn usage_error(error: clap::Error) -> anyhow::Error {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let mut parts: Vec<_> = paragraphs
+        .filter(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"))
+        .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    parts.push("see --help".into());
+    UsageError(parts.join("; ")).into()
+}
+
+/// Writes a command's whole result to stdout. A closed pipe is no error.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout
+        .write_all(bytes.as_ref())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to stdout"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,165 @@
+//! Records on stdout, as text or JSON.
+
+use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::Pace;
+use crate::output::outlet::Outlet;
+use crate::output::text::{EventText, Ink, wants_colour};
+use crate::record::capture::Line;
+use crate::record::{Kind, Record};
+use crate::text::counted;
+
+const QUEUE_BYTES: usize = 4 << 20;
+/// How long a live run that has ended waits for a reader that takes nothing.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Stream {
+    /// Absent for JSON.
+    text: Option<EventText>,
+    out: Out,
+    first_node: Option<String>,
+    /// The records that found the queue full, and the failures that they stood for.
+    not_shown: u64,
+    failures_not_shown: u64,
+    closed: bool,
+}
+
+enum Out {
+    /// Capture must go on, whatever the reader does.
+    Queued(Outlet),
+    /// A replay can wait for its reader.
+    Direct(BufWriter<Stdout>),
+}
+
+impl Stream {
+    pub fn text(pace: Pace, stacks: bool) -> Result<Self> {
+        let ink = Ink {
+            colour: wants_colour(&io::stdout()),
+        };
+        Ok(Self {
+            text: Some(EventText::new(ink, stacks)),
+            ..Self::json(pace)?
+        })
+    }
+
+    pub fn json(pace: Pace) -> Result<Self> {
+        let out = match pace {
+            Pace::Live => Out::Queued(Outlet::new(io::stdout(), QUEUE_BYTES)?),
+            Pace::Replay => Out::Direct(BufWriter::with_capacity(64 << 10, io::stdout())),
+        };
+        Ok(Self {
+            text: None,
+            out,
+            first_node: None,
+            not_shown: 0,
+            failures_not_shown: 0,
+            closed: false,
+        })
+    }
+
+    /// The ink for text; none for JSON.
+    pub fn ink(&self) -> Option<Ink> {
+        self.text.as_ref().map(|text| text.ink)
+    }
+
+    /// Whether the reader has gone.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn write(&mut self, line: &Line) -> Result<()> {
+        if let (Some(text), Some(node)) = (&mut self.text, line.record.node()) {
+            text.nodes |= self.first_node.get_or_insert_with(|| node.to_owned()) != node;
+        }
+        let bytes = match (&mut self.text, &line.record) {
+            (Some(text), Record::Event(event)) => text.render(event).into_bytes(),
+            (Some(_), _) => return Ok(()),
+            (None, Record::Stats(_) | Record::Summary(_)) => self.own_totals(line).to_json(),
+            (None, _) => line.to_json(),
+        };
+        match (&self.out, &line.record) {
+            (Out::Queued(outlet), Record::Event(event)) => {
+                if !outlet.offer(bytes, 1) {
+                    if self.not_shown == 0 {
+                        log::warn!(
+                            "stdout is not keeping up, so some records will not be shown; capture goes on"
+                        );
+                    }
+                    self.not_shown += 1;
+                    self.failures_not_shown += if event.kind == Kind::Answer {
+                        0
+                    } else {
+                        event.count
+                    };
+                }
+                Ok(())
+            }
+            (Out::Queued(outlet), Record::Stats(_)) => {
+                outlet.offer(bytes, 0);
+                Ok(())
+            }
+            _ => self.write_bytes(bytes),
+        }
+    }
+
+    /// Writes what must not be left out.
+    pub fn write_bytes(&mut self, bytes: Vec<u8>) -> Result<()> {
+        match &mut self.out {
+            Out::Queued(outlet) => outlet.push(bytes, 0),
+            Out::Direct(out) => {
+                let error = out.write_all(&bytes).err();
+                return self.note(error);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let error = match &mut self.out {
+            Out::Queued(outlet) => outlet.error().map(io::Error::from),
+            Out::Direct(out) => out.flush().err(),
+        };
+        self.note(error)
+    }
+
+    /// Waits for the reader, within reason, and says what it missed.
+    pub fn finish(&mut self) -> Result<()> {
+        if let Out::Queued(outlet) = &self.out {
+            self.not_shown += outlet.drain(PATIENCE).unwrap_or(0);
+        }
+        self.flush()?;
+        if self.not_shown > 0 && !self.closed {
+            log::warn!(
+                "{} not shown because stdout was stalled; files written with -w are complete",
+                counted(self.not_shown, "record")
+            );
+        }
+        Ok(())
+    }
+
+    /// For whoever reads this stream, what it never got is lost.
+    fn own_totals(&self, line: &Line) -> Line {
+        let mut line = line.clone();
+        if let Some(totals) = line.record.totals_mut() {
+            let missed = self.failures_not_shown.min(totals.recorded);
+            totals.recorded -= missed;
+            totals.lost += missed;
+        }
+        line
+    }
+
+    fn note(&mut self, error: Option<io::Error>) -> Result<()> {
+        match error {
+            Some(error)
+                if !std::mem::replace(&mut self.closed, true)
+                    && error.kind() != ErrorKind::BrokenPipe =>
+            {
+                Err(anyhow!("cannot write to stdout: {error}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

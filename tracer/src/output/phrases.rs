@@ -1,0 +1,270 @@
+//! The parts of a record in words, shared by every output. None is escaped yet: each output does
+//! that in its own way.
+
+use jiff::Timestamp;
+
+use crate::record::{Confidence, End, Event, Header, Kind, Netns, Rule, Totals, Tunnel};
+use crate::text::{counted, thousands};
+
+/// Joins the parts that are present and not empty.
+pub fn join(parts: impl IntoIterator<Item = Option<String>>, separator: &str) -> String {
+    let parts: Vec<_> = parts
+        .into_iter()
+        .flatten()
+        .filter(|part| !part.is_empty())
+        .collect();
+    parts.join(separator)
+}
+
+/// The time of day, UTC.
+pub fn clock(time: Timestamp) -> String {
+    time.strftime("%H:%M:%S%.3f").to_string()
+}
+
+pub fn label(event: &Event) -> &str {
+    match event.kind {
+        Kind::Drop => "DROP",
+        Kind::SocketError => "SOCKET",
+        Kind::Timeout => "TIMEOUT",
+        Kind::DnsError => "DNS",
+        Kind::Answer => "ANSWER",
+    }
+}
+
+pub fn netns(netns: &Netns) -> String {
+    match (&netns.name, &netns.container) {
+        (Some(name), _) => name.clone(),
+        (None, Some(id)) => format!("container {id:.12}"),
+        (None, None) => format!("netns {}", netns.inode),
+    }
+}
+
+/// The pod to look at, or failing that the namespace.
+pub fn owner(event: &Event) -> Option<String> {
+    event
+        .pod
+        .as_ref()
+        .map(ToString::to_string)
+        .or_else(|| event.netns.as_ref().map(netns))
+}
+
+/// `dig[4242]`.
+pub fn process(event: &Event) -> Option<String> {
+    event.process.as_ref().map(|process| match process.pid {
+        Some(pid) => format!("{}[{pid}]", process.name),
+        None => process.name.clone(),
+    })
+}
+
+/// `udp 10.0.0.1:4000 > 10.96.0.10:53`, as the sender addressed it.
+pub fn flow(event: &Event) -> String {
+    let text = |end: Option<End>| end.map(|end| end.to_string());
+    let destination = text(event.first_destination()).map(|end| format!("> {end}"));
+    join(
+        [
+            event.proto.as_ref().map(ToString::to_string),
+            text(event.first_source()),
+            destination,
+        ],
+        " ",
+    )
+}
+
+/// `DNAT to 10.244.2.9:53`, and the like.
+pub fn nat(event: &Event) -> Option<String> {
+    let changed = |kind, before, after: Option<End>| {
+        after
+            .filter(|_| before != after)
+            .map(|end| format!("{kind} to {end}"))
+    };
+    let source = changed("SNAT", event.first_source(), event.source());
+    let destination = changed("DNAT", event.first_destination(), event.destination());
+    Some(join([destination, source], ", ")).filter(|text| !text.is_empty())
+}
+
+pub fn tunnel(tunnel: &Tunnel) -> String {
+    format!(
+        "{} {} > {}",
+        tunnel.kind,
+        tunnel.src,
+        End {
+            ip: tunnel.dst,
+            port: tunnel.dport
+        }
+    )
+}
+
+/// `A api.example.test NXDOMAIN`, or the TCP flags of a packet that holds no DNS.
+pub fn question(event: &Event) -> Option<String> {
+    let Some(dns) = &event.dns else {
+        return event.tcp.as_ref().map(|tcp| tcp.flags.clone());
+    };
+    Some(join(
+        [
+            dns.qtype.clone(),
+            dns.name.clone(),
+            dns.rcode.as_ref().map(ToString::to_string),
+        ],
+        " ",
+    ))
+}
+
+pub fn millis(ms: f64) -> String {
+    if ms < 10.0 {
+        format!("{ms:.2} ms")
+    } else {
+        format!("{ms:.0} ms")
+    }
+}
+
+/// `EPERM from sendto`.
+pub fn errno(event: &Event) -> Option<String> {
+    event
+        .errno
+        .as_ref()
+        .map(|errno| join([Some(errno.clone()), event.syscall.clone()], " from "))
+}
+
+/// The cause, marked when the evidence only suggests it.
+pub fn cause(event: &Event) -> Option<String> {
+    let cause = event.cause.as_ref()?;
+    Some(match event.confidence {
+        Some(Confidence::Likely) => format!("likely {cause}"),
+        _ => cause.to_string(),
+    })
+}
+
+/// `iptables-nft filter/FORWARD: -A FORWARD -j DROP`.
+pub fn rule(rule: &Rule) -> Option<String> {
+    if rule.chain.is_none() && rule.rule.is_none() {
+        return None;
+    }
+    let place = [
+        rule.backend.map(|backend| backend.to_string()),
+        Some(join([rule.table.clone(), rule.chain.clone()], "/")),
+        rule.handle.map(|handle| format!("handle {handle}")),
+        rule.owner
+            .as_ref()
+            .map(|owner| format!("(managed by {owner})")),
+    ];
+    let shown = |comment: &&String| {
+        rule.rule
+            .as_ref()
+            .is_some_and(|text| text.contains(*comment))
+    };
+    let comment = rule
+        .comment
+        .as_ref()
+        .filter(|comment| !shown(comment))
+        .map(|comment| format!("# {comment}"));
+    Some(join(
+        [
+            Some(join(place, " ")),
+            Some(join([rule.rule.clone(), comment], "  ")),
+        ],
+        ": ",
+    ))
+}
+
+/// The rule as `("Rule", text)`, or each candidate as `("Maybe", text)`.
+pub fn rules(event: &Event) -> Vec<(&'static str, String)> {
+    let Some(netfilter) = &event.netfilter else {
+        return Vec::new();
+    };
+    let candidates = netfilter
+        .candidates
+        .iter()
+        .filter_map(rule)
+        .map(|text| ("Maybe", text));
+    rule(&netfilter.at)
+        .map(|text| ("Rule", text))
+        .into_iter()
+        .chain(candidates)
+        .collect()
+}
+
+/// The lines of a fix, each with its label: `Now`, `Lasting`, or `Fix` if it has none.
+pub fn fixes(fix: &str) -> Vec<(&'static str, String)> {
+    let mut steps: Vec<(&str, String)> = Vec::new();
+    for line in fix.split('\n') {
+        let labelled = ["Now", "Lasting"].into_iter().find_map(|label| {
+            Some((
+                label,
+                line.strip_prefix(label)?
+                    .strip_prefix(':')?
+                    .trim_start()
+                    .to_owned(),
+            ))
+        });
+        let label = if steps.is_empty() { "Fix" } else { "" };
+        steps.push(labelled.unwrap_or_else(|| (label, line.to_owned())));
+    }
+    steps
+}
+
+/// `DNS (port 53) and VPN traffic in all network namespaces`.
+pub fn scope(header: &Header) -> String {
+    let scope = &header.scope;
+    let ports = |ports: &[u16]| {
+        let plural = if ports.len() == 1 { "" } else { "s" };
+        format!(
+            "port{plural} {}",
+            join(ports.iter().map(|port| Some(port.to_string())), ", ")
+        )
+    };
+    let what = if !scope.ports.is_empty() {
+        ports(&scope.ports)
+    } else if scope.all {
+        "all traffic".to_owned()
+    } else if scope.dns_ports.is_empty() {
+        "DNS and VPN traffic".to_owned()
+    } else {
+        format!("DNS ({}) and VPN traffic", ports(&scope.dns_ports))
+    };
+    let place = match scope.netns.len() {
+        0 => "all network namespaces".to_owned(),
+        many => counted(many as u64, "network namespace"),
+    };
+    let filters = header
+        .filters
+        .iter()
+        .filter(|(flag, _)| *flag != "port" || scope.ports.is_empty());
+    let filters = filters.flat_map(|(flag, values)| {
+        values
+            .iter()
+            .map(move |value| Some(format!("--{flag} {value}")))
+    });
+    let drops_only = scope.drops_only.then(|| "drops only".to_owned());
+    join(
+        [
+            Some(format!("{what} in {place}")),
+            drops_only,
+            Some(join(filters, " ")),
+        ],
+        ", ",
+    )
+}
+
+/// `412 lookups answered, 0 failed; 37 drops outside the scope (see --all)`.
+pub fn totals(totals: &Totals, drops_only: bool) -> String {
+    let some =
+        |count: u64, noun, rest| (count > 0).then(|| format!("{} {rest}", counted(count, noun)));
+    let lookups = format!(
+        "{} answered, {} failed",
+        counted(totals.answered, "lookup"),
+        thousands(totals.failed)
+    );
+    let parts = [
+        Some(if drops_only {
+            format!("{} in scope", counted(totals.seen, "drop"))
+        } else {
+            lookups
+        }),
+        some(totals.out_of_scope, "drop", "outside the scope (see --all)"),
+        some(totals.filtered, "failure", "filtered out or routine"),
+        some(totals.lost, "failure", "lost to a full buffer"),
+        some(totals.not_followed, "lookup", "not followed"),
+        some(totals.skipped, "hook run", "skipped by the kernel"),
+    ];
+    join(parts, "; ")
+}

@@ -1,0 +1,109 @@
+//! Who and what an event touches, at either end and on either side of NAT.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+
+use super::{Cause, Event, Kind, Pod};
+
+/// An address, with its port if the protocol has ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct End {
+    pub ip: IpAddr,
+    pub port: Option<u16>,
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) => SocketAddr::new(self.ip, port).fmt(f),
+            None => self.ip.fmt(f),
+        }
+    }
+}
+
+impl Event {
+    pub fn source(&self) -> Option<End> {
+        self.src.map(|ip| End {
+            ip,
+            port: self.sport,
+        })
+    }
+
+    pub fn destination(&self) -> Option<End> {
+        self.dst.map(|ip| End {
+            ip,
+            port: self.dport,
+        })
+    }
+
+    /// The source before any NAT.
+    pub fn first_source(&self) -> Option<End> {
+        let original = self.original.map(|o| End {
+            ip: o.src,
+            port: o.sport,
+        });
+        original.or(self.source())
+    }
+
+    /// The destination before any NAT.
+    pub fn first_destination(&self) -> Option<End> {
+        let original = self.original.map(|o| End {
+            ip: o.dst,
+            port: o.dport,
+        });
+        original.or(self.destination())
+    }
+
+    /// Whether this is the drop of a DNS reply or a SYN-ACK, whose source is the server.
+    pub fn is_dropped_reply(&self) -> bool {
+        self.kind == Kind::Drop
+            && (self.dns.as_ref().is_some_and(|dns| dns.rcode.is_some())
+                || self.tcp.as_ref().is_some_and(|tcp| tcp.flags == "SYN,ACK"))
+    }
+
+    /// Both ends before and after NAT, and those of the outer packet.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let original = self.original.map(|o| [o.src, o.dst]);
+        let outer = self.tunnel.as_ref().map(|t| [t.src, t.dst]);
+        let inner = [self.src, self.dst].into_iter().flatten();
+        inner.chain([original, outer].into_iter().flatten().flatten())
+    }
+
+    /// The ports that go with [`Self::addresses`].
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        [
+            self.sport,
+            self.dport,
+            self.original.and_then(|o| o.sport),
+            self.original.and_then(|o| o.dport),
+            self.tunnel.as_ref().and_then(|t| t.dport),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        [&self.pod, &self.src_pod, &self.dst_pod]
+            .into_iter()
+            .flatten()
+    }
+
+    /// The name that was looked up.
+    pub fn qname(&self) -> Option<&str> {
+        self.dns.as_ref()?.name.as_deref()
+    }
+
+    pub fn cause_id(&self) -> &str {
+        const UNKNOWN: &Cause = &Cause::UNKNOWN;
+        self.cause.as_ref().unwrap_or(UNKNOWN).as_str()
+    }
+
+    /// When the last of the events that this record stands for happened.
+    pub fn last_time(&self) -> Timestamp {
+        self.folded
+            .as_ref()
+            .map_or(self.time, |folded| folded.until.max(self.time))
+    }
+}

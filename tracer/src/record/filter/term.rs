@@ -1,0 +1,245 @@
+//! One value of one filter flag.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ipnet::IpNet;
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp, civil};
+use wildmatch::WildMatch;
+
+use super::field::Field;
+use crate::record::{Event, Pod};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flag {
+    Namespace,
+    Pod,
+    Qname,
+    Ip,
+    Port,
+    Interface,
+    Reason,
+    Cause,
+    Node,
+    Since,
+    Until,
+    Ignore,
+}
+
+impl Flag {
+    const ALL: [Self; 12] = [
+        Self::Namespace,
+        Self::Pod,
+        Self::Qname,
+        Self::Ip,
+        Self::Port,
+        Self::Interface,
+        Self::Reason,
+        Self::Cause,
+        Self::Node,
+        Self::Since,
+        Self::Until,
+        Self::Ignore,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespace => "namespace",
+            Self::Pod => "pod",
+            Self::Qname => "qname",
+            Self::Ip => "ip",
+            Self::Port => "port",
+            Self::Interface => "interface",
+            Self::Reason => "reason",
+            Self::Cause => "cause",
+            Self::Node => "node",
+            Self::Since => "since",
+            Self::Until => "until",
+            Self::Ignore => "ignore",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "n" => Some(Self::Namespace),
+            "i" => Some(Self::Interface),
+            _ => Self::ALL.into_iter().find(|flag| flag.name() == name),
+        }
+    }
+
+    pub fn parse(self, value: &str) -> Result<Term> {
+        ensure!(!value.is_empty(), "the value is empty");
+        let glob = WildMatch::new_case_insensitive;
+        let mut text = value.to_owned();
+        let test = match self {
+            Self::Namespace => Test::Namespace(glob(value)),
+            Self::Pod => {
+                let (namespace, prefix) = value.split_once('/').unwrap_or(("*", value));
+                ensure!(
+                    !namespace.is_empty() && !prefix.contains('/'),
+                    "expected PREFIX or NAMESPACE/PREFIX"
+                );
+                Test::Pod {
+                    namespace: glob(namespace),
+                    name: glob(&format!("{prefix}*")),
+                }
+            }
+            Self::Qname => Test::Qname(glob(
+                value
+                    .strip_suffix('.')
+                    .filter(|rest| !rest.is_empty())
+                    .unwrap_or(value),
+            )),
+            Self::Ip => Test::Ip(parse_network(value)?),
+            Self::Port => Test::Port(
+                value
+                    .parse()
+                    .ok()
+                    .context("expected a port number, such as 53")?,
+            ),
+            Self::Interface => Test::Interface(WildMatch::new(value)),
+            Self::Reason => Test::Reason(glob(
+                value.to_uppercase().trim_start_matches("SKB_DROP_REASON_"),
+            )),
+            Self::Cause => Test::Cause(glob(value)),
+            Self::Node => Test::Node(glob(value)),
+            Self::Since | Self::Until => {
+                let time = parse_time(value, Timestamp::now())?;
+                // "10m" would mean another time to whoever reads the header later.
+                text = time.to_string();
+                if self == Self::Since {
+                    Test::Since(time)
+                } else {
+                    Test::Until(time)
+                }
+            }
+            Self::Ignore => {
+                let (name, value) = value
+                    .split_once('=')
+                    .context("expected FIELD=VALUE, such as cause=name-not-found")?;
+                match Self::named(name) {
+                    Some(flag) if flag != Self::Ignore => flag.parse(value)?.test,
+                    _ => Test::Field(Field::named(name)?, glob(value)),
+                }
+            }
+        };
+        Ok(Term {
+            flag: self,
+            text,
+            test,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Term {
+    flag: Flag,
+    text: String,
+    test: Test,
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    Namespace(WildMatch),
+    Pod {
+        namespace: WildMatch,
+        name: WildMatch,
+    },
+    Qname(WildMatch),
+    Ip(IpNet),
+    Port(u16),
+    Interface(WildMatch),
+    Reason(WildMatch),
+    Cause(WildMatch),
+    Node(WildMatch),
+    Since(Timestamp),
+    Until(Timestamp),
+    Field(Field, WildMatch),
+}
+
+impl Term {
+    pub fn port(port: u16) -> Self {
+        Self {
+            flag: Flag::Port,
+            text: port.to_string(),
+            test: Test::Port(port),
+        }
+    }
+
+    pub fn flag(&self) -> Flag {
+        self.flag
+    }
+
+    /// The time, for `--since` and `--until`.
+    pub fn time(&self) -> Option<Timestamp> {
+        match self.test {
+            Test::Since(time) | Test::Until(time) => Some(time),
+            _ => None,
+        }
+    }
+
+    pub(super) fn matches(&self, event: &Event) -> bool {
+        let is = |glob: &WildMatch, text: &Option<String>| {
+            text.as_ref().is_some_and(|text| glob.matches(text))
+        };
+        match &self.test {
+            Test::Namespace(glob) => {
+                event.pods().any(|pod| is(glob, &pod.namespace))
+                    || event
+                        .service
+                        .as_ref()
+                        .is_some_and(|service| glob.matches(&service.namespace))
+            }
+            Test::Pod { namespace, name } => event
+                .pods()
+                .any(|pod: &Pod| is(namespace, &pod.namespace) && is(name, &pod.name)),
+            Test::Qname(glob) => event.qname().is_some_and(|name| glob.matches(name)),
+            Test::Ip(network) => event.addresses().any(|ip| network.contains(&ip)),
+            Test::Port(port) => event.ports().any(|other| other == *port),
+            Test::Interface(glob) => is(glob, &event.interface) || is(glob, &event.out_interface),
+            Test::Reason(glob) => is(glob, &event.reason),
+            Test::Cause(glob) => event
+                .cause
+                .as_ref()
+                .is_some_and(|cause| glob.matches(cause.as_str())),
+            Test::Node(glob) => is(glob, &event.node),
+            Test::Since(time) => event.last_time() >= *time,
+            Test::Until(time) => event.time <= *time,
+            Test::Field(field, glob) => field.values(event).iter().any(|value| glob.matches(value)),
+        }
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+fn parse_network(text: &str) -> Result<IpNet> {
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| anyhow!("expected an address or a network, such as 10.0.0.1 or 10.244.0.0/16"))
+}
+
+/// An RFC 3339 time, a date with or without a time (UTC), or a span before `now`.
+pub fn parse_time(text: &str, now: Timestamp) -> Result<Timestamp> {
+    if let Ok(time) = text.parse() {
+        return Ok(time);
+    }
+    if let Ok(time) = text.parse::<civil::DateTime>() {
+        return Ok(TimeZone::UTC.to_timestamp(time)?);
+    }
+    // As a span, "12:04:07" would be twelve hours ago.
+    if !text.contains(':')
+        && let Ok(span) = text.parse::<Span>()
+    {
+        return Ok(now
+            .to_zoned(TimeZone::UTC)
+            .checked_sub(span.abs())?
+            .timestamp());
+    }
+    bail!("expected a time such as 2026-01-31T12:04:00Z, or an age such as 10m")
+}
