@@ -1,1 +1,48 @@
-fn main() {}
+//! Set-up, the kernel object, tests, guests, the benchmark and packages. See docs/development.md.
+
+mod artifacts;
+mod ebpf;
+mod guest;
+mod setup;
+mod shell;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Jobs for people who work on dnsdrop. Each installs what it lacks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Job {
+    /// Rebuild the committed kernel object from tracer-ebpf/
+    Ebpf {
+        /// Only check that the committed object is not stale
+        #[arg(long, conflicts_with = "clippy")]
+        check: bool,
+        /// Only run clippy on the kernel programs
+        #[arg(long)]
+        clippy: bool,
+    },
+    /// Run tests with the debug build, or any command, under another kernel in QEMU
+    Guest(guest::Args),
+}
+
+fn run(job: Job) -> Result<()> {
+    match job {
+        Job::Ebpf { check: true, .. } => ebpf::check_fresh(),
+        Job::Ebpf { clippy: true, .. } => ebpf::clippy(),
+        Job::Ebpf { .. } => shell::timed("kernel object", ebpf::update),
+        Job::Guest(args) => guest::run(&args),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Job::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
