@@ -1,9 +1,22 @@
 //! Finds the firewall rule that dropped a packet.
+//!
+//! `read` fetches rules from the kernel, `parse` turns them into the `model`, `eval` walks a packet
+//! through that, and `print` writes a rule out. Only `read` touches the kernel.
 
+mod answer;
+mod eval;
+pub mod fuzz;
+mod history;
+mod model;
+mod owner;
+mod parse;
+mod print;
+mod read;
 mod rulesets;
 mod subject;
 mod verdict;
 
+pub use owner::Owner;
 pub use rulesets::{NamespaceKey, Rulesets};
 pub use subject::*;
 pub use verdict::*;

@@ -1,8 +1,16 @@
 //! The rulesets of the namespaces where packets died.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::answer::describe;
+use super::eval::{Freed, nat};
+use super::history::History;
+use super::read::{Kernel, nftables_frees_its_drops};
 use super::{DestinationNat, NewFlow, SourceNat, Subject, Verdict};
+
+const MAX_RULESETS: usize = 64;
+/// Not counting the largest: a node's huge ruleset and a pod's small one must not evict each other.
+const MAX_BYTES: usize = 8 << 20;
 
 /// A namespace's cookie, or its inode on kernels without cookies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,28 +19,95 @@ pub struct NamespaceKey(pub u64);
 /// A bounded cache of rulesets. Its methods block, and the calling thread must already be in the
 /// network namespace that `key` names. It keeps no socket between calls.
 #[derive(Default)]
-pub struct Rulesets {}
+pub struct Rulesets {
+    /// The one used last comes last.
+    cached: Vec<Cached>,
+}
+
+struct Cached {
+    key: NamespaceKey,
+    ipv6: bool,
+    history: History,
+    weight: usize,
+}
 
 impl Rulesets {
     /// Says what dropped a packet.
-    pub fn explain(&mut self, _key: NamespaceKey, _subject: &Subject) -> Result<Verdict> {
-        bail!("this build cannot read rulesets")
+    pub fn explain(&mut self, key: NamespaceKey, subject: &Subject) -> Result<Verdict> {
+        let ipv6 = subject.packet.first().is_some_and(|byte| byte >> 4 == 6);
+        let freed = Freed::of(subject, nftables_frees_its_drops());
+        self.with(key, ipv6, |history, kernel| {
+            history.explain(kernel, ipv6, subject, freed)
+        })
     }
 
     /// Lists the SNAT and MASQUERADE rules for the flow's address family.
-    pub fn source_nat(&mut self, _key: NamespaceKey, _flow: &NewFlow) -> Result<Vec<SourceNat>> {
-        bail!("this build cannot read rulesets")
+    pub fn source_nat(&mut self, key: NamespaceKey, flow: &NewFlow) -> Result<Vec<SourceNat>> {
+        let ipv6 = flow.tuple.dst.is_ipv6();
+        let (rules, _) = self.with(key, ipv6, |history, kernel| {
+            history.ask(kernel, ipv6, |reader| {
+                let found = nat::source_rules(reader, flow)?.into_iter();
+                Ok(found
+                    .map(|(stop, out_interface, fits)| SourceNat {
+                        rule: describe(reader, &stop),
+                        out_interface,
+                        fits,
+                    })
+                    .collect())
+            })
+        })?;
+        Ok(rules)
     }
 
     /// Says where DNAT would send the flow if it began now.
-    pub fn destination_nat(
-        &mut self,
-        _key: NamespaceKey,
-        _flow: &NewFlow,
-    ) -> Result<DestinationNat> {
-        bail!("this build cannot read rulesets")
+    pub fn destination_nat(&mut self, key: NamespaceKey, flow: &NewFlow) -> Result<DestinationNat> {
+        let ipv6 = flow.tuple.dst.is_ipv6();
+        let (found, steady) = self.with(key, ipv6, |history, kernel| {
+            history.ask(kernel, ipv6, |reader| nat::destinations(reader, flow))
+        })?;
+        Ok(DestinationNat {
+            complete: found.complete && steady,
+            ..found
+        })
     }
 
     /// Lets go of a namespace that has ended.
-    pub fn forget(&mut self, _key: NamespaceKey) {}
+    pub fn forget(&mut self, key: NamespaceKey) {
+        self.cached.retain(|cached| cached.key != key);
+    }
+
+    fn with<T>(
+        &mut self,
+        key: NamespaceKey,
+        ipv6: bool,
+        work: impl FnOnce(&mut History, &mut Kernel) -> T,
+    ) -> T {
+        let index = self
+            .cached
+            .iter()
+            .position(|cached| (cached.key, cached.ipv6) == (key, ipv6));
+        let mut history = index
+            .map(|index| self.cached.remove(index).history)
+            .unwrap_or_default();
+        let result = work(&mut history, &mut Kernel::default());
+
+        let weight = history.weight();
+        let heaviest = self
+            .cached
+            .iter()
+            .map(|cached| cached.weight)
+            .fold(weight, usize::max);
+        let total =
+            |cached: &[Cached]| weight + cached.iter().map(|cached| cached.weight).sum::<usize>();
+        while self.cached.len() >= MAX_RULESETS || total(&self.cached) > heaviest + MAX_BYTES {
+            self.cached.remove(0);
+        }
+        self.cached.push(Cached {
+            key,
+            ipv6,
+            history,
+            weight,
+        });
+        result
+    }
 }

@@ -36,6 +36,13 @@ pub struct Subject {
     pub generation: Option<Generation>,
 }
 
+impl Subject {
+    /// Whether a packet freed in this function may have been dropped by a rule, whatever its reason.
+    pub fn is_netfilter_drop(location: &str) -> bool {
+        super::eval::is_netfilter_drop(location)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interface {
     pub index: u32,

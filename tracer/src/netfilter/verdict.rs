@@ -14,6 +14,8 @@ pub struct Verdict {
     pub family: Option<&'static str>,
     /// The chains from the base chain to the one that dropped it.
     pub path: Vec<String>,
+    /// The rule's place in its chain, from 1, as iptables counts.
+    pub position: Option<usize>,
     /// The Service that kube-proxy says has no endpoints.
     pub service: Option<Service>,
     /// The rules might also have let it pass, and nothing shows that a rule freed it. Firm evidence

@@ -1,0 +1,195 @@
+//! Puts what the evaluator found in one state of the rules into words.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::eval::{self, Freed, Ruleset, Stop};
+use super::model::{Set, Table};
+use super::owner::{Owner, service_without_endpoints};
+use super::read::Reader;
+use super::{Outcome, Subject, Verdict, print};
+use crate::record::{self, Hook, Netfilter, RuleEvidence};
+
+/// A record stays small, however many rules are in doubt.
+const MAX_CANDIDATES: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Answer {
+    pub suspects: Vec<Suspect>,
+    pub hook: Option<Hook>,
+    pub could_pass: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Suspect {
+    /// The verdict, were it the only one.
+    pub verdict: Verdict,
+    /// Its counter was still zero after the drop: it was added, or restored, since.
+    pub unused: bool,
+}
+
+impl Answer {
+    pub fn find(
+        reader: &mut Reader,
+        subject: &Subject,
+        freed: Freed,
+        time: Instant,
+    ) -> Result<Self> {
+        let evaluation = eval::evaluate(reader, subject, freed)?;
+        let suspects = evaluation
+            .culprits
+            .iter()
+            .take(MAX_CANDIDATES)
+            .map(|stop| Suspect::new(reader, stop, time))
+            .collect();
+        Ok(Self {
+            suspects,
+            hook: evaluation.hook,
+            could_pass: evaluation.could_pass,
+        })
+    }
+
+    /// Whether both name the same rules. Handles do not count: a restore renews them all.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.suspects.len() == other.suspects.len()
+            && self.suspects.iter().all(|suspect| other.names(suspect))
+    }
+
+    pub fn names(&self, suspect: &Suspect) -> bool {
+        let identity = |suspect: &Suspect| record::Rule {
+            handle: None,
+            ..suspect.verdict.netfilter.at.clone()
+        };
+        self.suspects
+            .iter()
+            .any(|own| identity(own) == identity(suspect))
+    }
+
+    /// With `changed`, not even a sole suspect is named as the culprit.
+    pub fn into_verdict(mut self, changed: bool) -> Verdict {
+        let at = record::Rule {
+            hook: self.hook,
+            ..record::Rule::default()
+        };
+        let verdict = match self.suspects.len() {
+            0 => Verdict {
+                netfilter: Netfilter {
+                    at,
+                    ..Netfilter::default()
+                },
+                ..Verdict::default()
+            },
+            1 if !changed => self.suspects.remove(0).verdict,
+            _ => {
+                let service = self.suspects[0].verdict.service.clone();
+                let service = service.filter(|service| {
+                    self.suspects
+                        .iter()
+                        .all(|other| other.verdict.service.as_ref() == Some(service))
+                });
+                let candidates = self
+                    .suspects
+                    .into_iter()
+                    .map(|suspect| suspect.verdict.netfilter.at)
+                    .collect();
+                let netfilter = Netfilter {
+                    at,
+                    evidence: Some(RuleEvidence::Ambiguous),
+                    candidates,
+                };
+                Verdict {
+                    outcome: Outcome::Ambiguous,
+                    netfilter,
+                    service,
+                    ..Verdict::default()
+                }
+            }
+        };
+        Verdict {
+            could_pass: self.could_pass,
+            changed,
+            ..verdict
+        }
+    }
+}
+
+impl Suspect {
+    pub fn new(reader: &mut Reader, stop: &Stop, time: Instant) -> Self {
+        let at = describe(reader, stop);
+        let by_kube_proxy = at.owner.as_deref().and_then(Owner::named) == Some(Owner::KubeProxy);
+        let verdict = Verdict {
+            outcome: stop.outcome,
+            family: Some(stop.table.family.name()),
+            path: stop.path.clone(),
+            position: stop.rule.map(|index| index + 1),
+            service: service_without_endpoints(at.comment.as_deref(), stop.element.as_ref())
+                .filter(|_| by_kube_proxy),
+            netfilter: Netfilter {
+                at,
+                evidence: Some(RuleEvidence::Evaluated),
+                candidates: Vec::new(),
+            },
+            ..Verdict::default()
+        };
+        let counted_since = reader
+            .counted_at(&stop.table, &stop.chain.name)
+            .is_some_and(|counted| counted > time);
+        Self {
+            verdict,
+            unused: counted_since
+                && stop
+                    .rule
+                    .is_some_and(|index| stop.chain.rules[index].packets == Some(0)),
+        }
+    }
+}
+
+pub fn describe(ruleset: &mut dyn Ruleset, stop: &Stop) -> record::Rule {
+    let (table, chain) = (&*stop.table, &stop.chain.name);
+    let rule = stop.rule.map(|index| &stop.chain.rules[index]);
+    let (backend, text) = match rule {
+        Some(rule) => print::rule(table, chain, rule, &mut InTable { ruleset, table }),
+        None => (table.backend, print::policy(table, chain)),
+    };
+    let comments = rule.map_or(&[][..], |rule| &rule.comments);
+    let owners = comments
+        .iter()
+        .map(|comment| Some(comment.as_str()))
+        .chain([None]);
+    // Calico's first comment is a hash, and its last says why.
+    let comment = comments
+        .last()
+        .or(stop.element.as_ref().map(|(_, comment)| comment));
+    record::Rule {
+        hook: Some(stop.hook),
+        backend: Some(backend),
+        table: Some(table.name.clone()),
+        chain: Some(chain.clone()),
+        handle: rule.and_then(|rule| rule.handle),
+        rule: Some(text),
+        comment: comment.cloned(),
+        owner: owners
+            .filter_map(|comment| Owner::of(&table.name, chain, comment))
+            .next()
+            .map(|owner| owner.to_string()),
+    }
+}
+
+struct InTable<'a> {
+    ruleset: &'a mut dyn Ruleset,
+    table: &'a Table,
+}
+
+impl print::Names for InTable<'_> {
+    fn set(&mut self, name: &str) -> Option<Arc<Set>> {
+        // Only anonymous sets are spelled out, and a named one may be large.
+        name.starts_with("__")
+            .then(|| self.ruleset.set(self.table, name).ok())?
+    }
+
+    fn interface(&mut self, index: u32) -> Option<String> {
+        self.ruleset.link(index).map(|link| link.name)
+    }
+}

@@ -1,0 +1,89 @@
+//! The in and out interfaces that each hook is given, which the packet does not carry as such.
+
+use super::place::{Layer, Place};
+use super::{Fact, Ruleset};
+use crate::netfilter::{Interface, Subject};
+use crate::record::Hook;
+
+type Pair = [Fact<Interface>; 2];
+
+/// The hook's interfaces, and the bridge ports behind them.
+pub fn of(subject: &Subject, place: Place, ruleset: &mut dyn Ruleset) -> (Pair, Pair) {
+    let known = |interface: &Option<Interface>| Fact::known_or(interface.clone(), Fact::Unknown);
+    let (arrived_on, device, routed_to) = (
+        known(&subject.arrived_on),
+        known(&subject.device),
+        known(&subject.routed_to),
+    );
+    let no_ports = [Fact::Absent, Fact::Absent];
+    match (place.layer, place.hook) {
+        (Layer::Ip, hook) => {
+            let came_from = match hook {
+                Hook::Output => Fact::Absent,
+                Hook::Postrouting if subject.arrived_on.is_none() => Fact::Absent,
+                // Unless it was forwarded, `skb_iif` may be left over from before a tunnel or IPVS.
+                Hook::Postrouting if !was_forwarded(subject) => Fact::Unknown,
+                Hook::Postrouting => arrived_on,
+                _ => device.clone(),
+            };
+            let going_to = match hook {
+                Hook::Forward | Hook::Output => routed_to,
+                Hook::Postrouting => device,
+                _ => Fact::Absent,
+            };
+            // br_netfilter remembers the port that a routed packet came in by. The event does not.
+            let port =
+                came_from
+                    .as_ref()
+                    .and_then(|interface| match ruleset.link(interface.index) {
+                        Some(link) if link.kind != "bridge" => Fact::Absent,
+                        _ => Fact::Unknown,
+                    });
+            ([came_from, going_to], [port, Fact::Absent])
+        }
+        (Layer::BridgedIp, Hook::Prerouting) => {
+            ([device, Fact::Absent], [arrived_on, Fact::Absent])
+        }
+        (Layer::BridgedIp, hook) => {
+            let bridge = device.as_ref().and_then(|port| bridge_of(port, ruleset));
+            let came_from = if hook == Hook::Forward {
+                bridge.clone()
+            } else {
+                Fact::Absent
+            };
+            ([came_from, bridge], [arrived_on, device])
+        }
+        (_, Hook::Ingress | Hook::Prerouting) => ([device, Fact::Absent], no_ports),
+        (_, Hook::Input) => ([arrived_on, Fact::Absent], no_ports),
+        (_, Hook::Forward) => ([arrived_on, device], no_ports),
+        (_, Hook::Output | Hook::Postrouting | Hook::Egress) => ([Fact::Absent, device], no_ports),
+    }
+}
+
+pub fn bridge_of(port: &Interface, ruleset: &mut dyn Ruleset) -> Fact<Interface> {
+    let mut find = || {
+        let index = ruleset.link(port.index)?.master?;
+        Some(Interface {
+            index,
+            name: ruleset.link(index)?.name,
+        })
+    };
+    Fact::known_or(find(), Fact::Unknown)
+}
+
+fn was_forwarded(subject: &Subject) -> bool {
+    let origins = [
+        "ip_forward",
+        "ip6_forward",
+        "ip_local_out",
+        "ip6_local_out",
+        "ip_vs_",
+        "iptunnel_xmit",
+        "xfrm",
+    ];
+    let nearest = subject
+        .stack
+        .iter()
+        .find(|frame| origins.iter().any(|origin| frame.starts_with(origin)));
+    nearest.is_some_and(|frame| frame.contains("_forward"))
+}

@@ -1,0 +1,160 @@
+//! Walks a packet through a ruleset to find every rule that can have dropped it.
+//!
+//! Whatever is not known goes both ways, so the true culprit is always among those found. Paths
+//! that contradict the event (its marks, its conntrack entry, where it was freed) are ruled out.
+//! Nothing here touches the kernel: all that it asks goes through [`Ruleset`].
+
+mod conditions;
+mod interfaces;
+mod marks;
+pub mod nat;
+mod packet;
+mod place;
+mod routes;
+mod scene;
+mod stages;
+mod values;
+mod walk;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+pub use place::{Freed, is_netfilter_drop};
+
+use super::model::{Chain, End, Set, Table};
+use super::{Outcome, Subject};
+use crate::record::Hook;
+use packet::Packet;
+use scene::Scene;
+use walk::Walk;
+
+/// The rules of one namespace, and the few other things that they consult.
+pub trait Ruleset {
+    fn tables(&self) -> Vec<Arc<Table>>;
+    fn chain(&mut self, table: &Table, name: &str) -> Result<Arc<Chain>>;
+    fn set(&mut self, table: &Table, name: &str) -> Result<Arc<Set>>;
+    /// `None` if it cannot be told, as with the next two.
+    fn ipset_holds(&mut self, name: &str, ends: &[End], key: &IpsetKey) -> Option<bool>;
+    fn link(&mut self, index: u32) -> Option<Link>;
+    fn route(&mut self, to: IpAddr, mark: u32) -> Option<Routed>;
+}
+
+/// The parts of a packet that an ipset can hold, each as source and destination.
+#[derive(Clone, Debug)]
+pub struct IpsetKey {
+    pub addresses: [IpAddr; 2],
+    pub protocol: u8,
+    /// For TCP, UDP and SCTP.
+    pub ports: Option<[u16; 2]>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Link {
+    pub name: String,
+    pub kind: String,
+    pub group: u32,
+    pub master: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Routed {
+    /// With an `RTN_*` value.
+    Through {
+        interface: u32,
+        kind: u8,
+    },
+    Nowhere,
+}
+
+/// Something about the packet, as a rule would have found it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fact<T> {
+    Known(T),
+    Unknown,
+    /// This packet has no such thing, and a rule that asks for it does not match.
+    Absent,
+}
+
+impl<T> Fact<T> {
+    fn and_then<U>(self, next: impl FnOnce(T) -> Fact<U>) -> Fact<U> {
+        match self {
+            Self::Known(value) => next(value),
+            Self::Unknown => Fact::Unknown,
+            Self::Absent => Fact::Absent,
+        }
+    }
+
+    fn map<U>(self, change: impl FnOnce(T) -> U) -> Fact<U> {
+        self.and_then(|value| Fact::Known(change(value)))
+    }
+
+    fn as_ref(&self) -> Fact<&T> {
+        match self {
+            Self::Known(value) => Fact::Known(value),
+            Self::Unknown => Fact::Unknown,
+            Self::Absent => Fact::Absent,
+        }
+    }
+
+    fn known_or(value: Option<T>, otherwise: Self) -> Self {
+        value.map_or(otherwise, Self::Known)
+    }
+}
+
+/// A rule or policy, and the way that a packet came to it.
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub hook: Hook,
+    pub table: Arc<Table>,
+    pub chain: Arc<Chain>,
+    /// The rule's index in the chain; `None` for its policy.
+    pub rule: Option<usize>,
+    pub outcome: Outcome,
+    /// The chains from the base chain to this one.
+    pub path: Vec<String>,
+    /// The last verdict map on the way, and the comment of the element that matched.
+    pub element: Option<(String, String)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Evaluation {
+    pub culprits: Vec<Stop>,
+    /// The hook, if only one is possible.
+    pub hook: Option<Hook>,
+    /// Some path through the rules lets the packet live.
+    pub could_pass: bool,
+}
+
+pub fn evaluate(ruleset: &mut dyn Ruleset, subject: &Subject, freed: Freed) -> Result<Evaluation> {
+    let packet =
+        Packet::new(&subject.packet, subject.length).context("the packet has no IP header")?;
+    let places = place::candidates(subject, ruleset);
+    let mut evaluation = Evaluation::default();
+    if places.iter().all(|place| place.hook == places[0].hook) {
+        evaluation.hook = places.first().map(|place| place.hook);
+    }
+    for place in places {
+        let scene = Scene::of_drop(subject, &packet, place, freed, ruleset);
+        let walked = Walk::until_settled(ruleset, scene)?;
+        evaluation.could_pass |= walked.could_pass;
+        for culprit in walked.culprits {
+            culprit.add_to(&mut evaluation.culprits);
+        }
+    }
+    Ok(evaluation)
+}
+
+impl Stop {
+    /// Adds it unless its rule is there already, reached some other way.
+    fn add_to(self, stops: &mut Vec<Self>) {
+        let same =
+            |other: &&mut Self| Arc::ptr_eq(&other.chain, &self.chain) && other.rule == self.rule;
+        match stops.iter_mut().find(same) {
+            Some(other) if other.element != self.element => other.element = None,
+            Some(_) => {}
+            None => stops.push(self),
+        }
+    }
+}

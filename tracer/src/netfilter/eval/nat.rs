@@ -1,0 +1,237 @@
+//! What the NAT rules would do with a connection that does not exist yet.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::packet::{Packet, address, octets};
+use super::place::{Layer, Place};
+use super::scene::{NEW, Scene, View};
+use super::walk::Walk;
+use super::{Fact, Ruleset, Stop};
+use crate::netfilter::model::*;
+use crate::netfilter::parse::Struct;
+use crate::netfilter::print::words::interface_pattern;
+use crate::netfilter::{
+    Connection, Conntrack, DestinationNat, NatTarget, NewFlow, Outcome, Socket, Tuple,
+};
+use crate::record::Hook;
+
+/// An SNAT rule, the interface that it needs, and whether the flow fits it otherwise.
+pub type SourceRule = (Stop, Option<String>, bool);
+
+pub fn source_rules(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<Vec<SourceRule>> {
+    let reached = Walk::until_settled(ruleset, imagine(flow, Hook::Postrouting)?)?.translations;
+    let mut found = Vec::new();
+    for table in ruleset.tables() {
+        let is_source_nat =
+            |base: &&BaseChain| base.kind == ChainKind::Nat && base.hook == Hook::Postrouting;
+        // Chains to look into, each with the interface that the jumps to it require.
+        let mut queue: Vec<_> = table
+            .base_chains
+            .iter()
+            .filter(is_source_nat)
+            .map(|base| (vec![base.name.clone()], None))
+            .collect();
+        let mut next = 0;
+        while let Some((path, inherited)) = queue.get(next).cloned() {
+            next += 1;
+            let chain = ruleset.chain(&table, &path[path.len() - 1])?;
+            for (index, rule) in chain.rules.iter().enumerate() {
+                let interface = out_interface(rule, ruleset).or_else(|| inherited.clone());
+                for ending in endings(rule, &table, ruleset)? {
+                    match ending {
+                        Ending::Jump(to) | Ending::Goto(to)
+                            if !queue.iter().any(|(path, _)| path.last() == Some(&to)) =>
+                        {
+                            queue.push(([path.clone(), vec![to]].concat(), interface.clone()));
+                        }
+                        Ending::Nat(_) => {
+                            let fits = reached.iter().any(|stop| {
+                                Arc::ptr_eq(&stop.chain, &chain) && stop.rule == Some(index)
+                            });
+                            let stop = Stop {
+                                hook: Hook::Postrouting,
+                                table: Arc::clone(&table),
+                                chain: Arc::clone(&chain),
+                                rule: Some(index),
+                                outcome: Outcome::NoRule,
+                                path: path.clone(),
+                                element: None,
+                            };
+                            found.push((stop, interface.clone(), fits));
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn endings(rule: &Rule, table: &Table, ruleset: &mut dyn Ruleset) -> Result<Vec<Ending>> {
+    let mut endings = Vec::new();
+    for step in &rule.steps {
+        match &step.op {
+            Op::End(ending) => endings.push(ending.clone()),
+            Op::Dispatch { map, .. } => endings.extend(
+                ruleset
+                    .set(table, map)?
+                    .elements()
+                    .filter_map(|element| element.ending.clone()),
+            ),
+            _ => {}
+        }
+    }
+    Ok(endings)
+}
+
+fn out_interface(rule: &Rule, ruleset: &mut dyn Ruleset) -> Option<String> {
+    rule.steps.iter().find_map(|step| match &step.op {
+        Op::Test(Test::Compare {
+            value: Value::Meta(key),
+            how: Comparison::Equal,
+            with,
+        }) => match key {
+            Meta::Name(Side::Out) => Some(interface_pattern(with, '+')),
+            Meta::Index(Side::Out) => {
+                let index = Struct(with).u32(0)?;
+                Some(
+                    ruleset
+                        .link(index)
+                        .map_or_else(|| format!("if{index}"), |link| link.name),
+                )
+            }
+            _ => None,
+        },
+        _ => None,
+    })
+}
+
+pub fn destinations(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<DestinationNat> {
+    let scene = imagine(
+        flow,
+        if flow.local {
+            Hook::Output
+        } else {
+            Hook::Prerouting
+        },
+    )?;
+    let mut answer = DestinationNat {
+        targets: Vec::new(),
+        complete: true,
+    };
+    for stop in Walk::until_settled(ruleset, scene.clone())?.translations {
+        let steps = stop
+            .rule
+            .map_or(&[][..], |index| &stop.chain.rules[index].steps);
+        let Some(Op::End(Ending::Nat(nat))) = steps.last().map(|step| &step.op) else {
+            continue;
+        };
+        match Walk::new(ruleset, scene.clone(), Arc::clone(&stop.table)).targets(nat, flow) {
+            Some(targets) => answer.targets.extend(targets),
+            None => answer.complete = false,
+        }
+    }
+    answer.targets.sort();
+    answer.targets.dedup();
+    Ok(answer)
+}
+
+impl Walk<'_> {
+    fn targets(&mut self, nat: &Nat, flow: &NewFlow) -> Option<Vec<NatTarget>> {
+        let state = *self.scene.entry_states().first()?;
+        let to = nat.address.as_ref()?;
+        // The address, with what follows it in a map's element.
+        let choices: Vec<Vec<u8>> = match (self.value(to, state), to) {
+            (Fact::Known(register), _) => vec![register.to_vec()],
+            (Fact::Absent, _) => Vec::new(),
+            (_, Value::Mapped { map, .. }) => self
+                .steady_set(map)?
+                .elements()
+                .filter_map(|element| Some(element.data.as_ref()?.to_vec()))
+                .collect(),
+            _ => return None,
+        };
+        let target = |choice: &Vec<u8>| {
+            let port = match &nat.port {
+                None => flow.tuple.dport,
+                Some(Value::Constant(port)) => u16::from_be(Struct(port).u16(0)?),
+                Some(Value::Slice { of, offset, .. }) if **of == *to => {
+                    u16::from_be(Struct(choice).u16(*offset)?)
+                }
+                Some(_) => return None,
+            };
+            Some(NatTarget {
+                address: address(choice.get(..octets(flow.tuple.dst).len())?)?,
+                port,
+            })
+        };
+        choices.iter().map(target).collect()
+    }
+}
+
+/// The flow's first packet at a hook, with all but its addresses and ports unknown.
+fn imagine(flow: &NewFlow, hook: Hook) -> Result<Scene> {
+    let Tuple {
+        src,
+        sport,
+        dst,
+        dport,
+    } = flow.tuple;
+    let ipv6 = dst.is_ipv6();
+    let (first_byte, header_len, protocol_at) = if ipv6 { (0x60, 40, 6) } else { (0x45, 20, 9) };
+    let mut bytes = vec![0; header_len];
+    (bytes[0], bytes[protocol_at]) = (first_byte, flow.protocol);
+    bytes.extend([sport, dport].iter().flat_map(|port| port.to_be_bytes()));
+    let mut packet = Packet::new(&bytes, u32::MAX).context("the flow has no IP header")?;
+    packet.write(Span::address(End::Source, ipv6), &octets(src));
+    packet.write(Span::address(End::Destination, ipv6), &octets(dst));
+
+    let reply = Tuple {
+        src: dst,
+        sport: dport,
+        dst: src,
+        dport: sport,
+    };
+    let conntrack = Conntrack::Entry(Connection {
+        info: NEW,
+        status: 0,
+        mark: 0,
+        original: flow.tuple,
+        reply,
+    });
+    let view = View { packet, conntrack };
+    let came_from = if flow.local {
+        Fact::Absent
+    } else {
+        Fact::known_or(flow.arrived_on.clone(), Fact::Unknown)
+    };
+    let going_to = if hook == Hook::Prerouting {
+        Fact::Absent
+    } else {
+        Fact::Unknown
+    };
+    let unknown = if ipv6 {
+        [Span::network(0, 6), Span::network(7, 1)]
+    } else {
+        [Span::network(1, 5), Span::network(8, 1)]
+    };
+    Ok(Scene {
+        place: Place {
+            layer: Layer::Ip,
+            hook,
+        },
+        views: [view.clone(), view],
+        interfaces: [came_from, going_to],
+        ports: [Fact::Unknown, Fact::Unknown],
+        socket: Socket::Unknown,
+        packet_type: libc::PACKET_HOST,
+        local_addresses: flow.local_addresses.clone(),
+        doubts: unknown.map(Rewrite::Payload).into(),
+        tracked_on_entry: &[true],
+        runs_nat_chains: true,
+        death: None,
+    })
+}

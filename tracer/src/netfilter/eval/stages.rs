@@ -1,0 +1,216 @@
+//! Runs one hook: its base chains, with conntrack and NAT between them, in order of priority.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::place::Layer;
+use super::scene::{Scene, State};
+use super::walk::{Walk, add};
+use super::{Fact, Freed, Ruleset, Stop};
+use crate::netfilter::model::*;
+use crate::record::Hook;
+
+#[derive(Default)]
+pub struct Walked {
+    pub culprits: Vec<Stop>,
+    pub translations: Vec<Stop>,
+    pub could_pass: bool,
+}
+
+#[derive(Clone)]
+enum Stage {
+    Chain(Arc<Table>, BaseChain),
+    Conntrack,
+    /// NAT chains run inside the NAT hook, whatever their own priorities.
+    Nat(Vec<(i32, Stage)>),
+}
+
+impl Walk<'_> {
+    /// Walks the hook. A walk may show that rules changed what it took from the packet at its death;
+    /// then it is done again, with that in doubt.
+    pub fn until_settled(ruleset: &mut dyn Ruleset, mut scene: Scene) -> Result<Walked> {
+        let tables = ruleset.tables();
+        let Some(first) = tables.first() else {
+            return Ok(Walked {
+                could_pass: true,
+                ..Walked::default()
+            });
+        };
+        let stages = stages(&tables, &scene);
+        let reroutes = stages.iter().any(
+            |(_, stage)| matches!(stage, Stage::Chain(_, chain) if chain.kind == ChainKind::Route),
+        );
+        loop {
+            let entering = scene.entry_states();
+            let mut walk = Walk::new(ruleset, scene, Arc::clone(first));
+            let survivors = walk.stages(&stages, entering)?;
+            scene = walk.scene.clone();
+            let doubts = scene.doubts.len();
+            walk.rewrites
+                .retain(|rewrite| !scene.doubts.contains(rewrite));
+            scene.doubts.append(&mut walk.rewrites);
+            let rerouted = reroutes && walk.set_mark && scene.doubt_route(walk.ruleset);
+            if scene.doubts.len() == doubts && !rerouted {
+                return Ok(walk.conclude(&survivors));
+            }
+        }
+    }
+
+    fn conclude(self, survivors: &[State]) -> Walked {
+        let by_nftables = self
+            .scene
+            .death
+            .is_some_and(|death| matches!(death.freed, Freed::ByNftables { .. }));
+        // A full table leaves a packet without an entry, just as if it were invalid.
+        let conntrack_dropped =
+            !by_nftables && self.uses_conntrack && self.scene.conntrack_refused();
+        let mut culprits = Vec::new();
+        for (culprit, after_conntrack) in self.culprits {
+            if !(conntrack_dropped && after_conntrack) {
+                culprit.add_to(&mut culprits);
+            }
+        }
+        let survives = survivors.iter().any(|&state| self.scene.may_die_in(state));
+        Walked {
+            culprits,
+            translations: self.translations,
+            could_pass: !by_nftables && (survives || self.scene.conntrack_refused()),
+        }
+    }
+
+    fn stages(&mut self, stages: &[(i32, Stage)], mut states: Vec<State>) -> Result<Vec<State>> {
+        for tied in stages.chunk_by(|a, b| a.0 == b.0) {
+            if !states.is_empty() {
+                states = self.in_any_order(tied, states)?;
+            }
+        }
+        Ok(states)
+    }
+
+    /// Stages of equal priority run in the order of their registration, which cannot be read. Each
+    /// is given every state that the others may leave.
+    fn in_any_order(&mut self, tied: &[(i32, Stage)], entering: Vec<State>) -> Result<Vec<State>> {
+        let mut given = vec![entering; tied.len()];
+        let mut left = vec![Vec::new(); tied.len()];
+        for _ in tied {
+            let before = given.clone();
+            for (index, (_, stage)) in tied.iter().enumerate() {
+                left[index] = self.stage(stage, &before[index])?;
+                for (_, states) in given
+                    .iter_mut()
+                    .enumerate()
+                    .filter(|(other, _)| *other != index)
+                {
+                    add(states, left[index].iter().copied());
+                }
+            }
+            if given == before {
+                break;
+            }
+        }
+        let mut states = Vec::new();
+        if left.iter().all(|states| !states.is_empty()) {
+            add(&mut states, left.into_iter().flatten());
+        }
+        for (_, stage) in tied {
+            states.retain(|state| match stage {
+                Stage::Chain(..) => true,
+                Stage::Conntrack => state.tracked,
+                Stage::Nat(_) => state.translated,
+            });
+        }
+        Ok(states)
+    }
+
+    fn stage(&mut self, stage: &Stage, states: &[State]) -> Result<Vec<State>> {
+        Ok(match stage {
+            Stage::Chain(table, chain) => self.base_chain(table, chain, states)?,
+            Stage::Conntrack => states
+                .iter()
+                .map(|&state| State {
+                    tracked: true,
+                    ..state
+                })
+                .collect(),
+            Stage::Nat(chains) => {
+                // The first chain that translates is the last to run, so each may be the last.
+                let (mut leaving, mut going_on) = (Vec::new(), states.to_vec());
+                if chains.is_empty() {
+                    leaving.clone_from(&going_on);
+                }
+                for tied in chains.chunk_by(|a, b| a.0 == b.0) {
+                    let entering = std::mem::take(&mut going_on);
+                    for chain in tied.iter().filter(|_| tied.len() > 1) {
+                        add(&mut leaving, self.stage(&chain.1, &entering)?);
+                    }
+                    going_on = self.in_any_order(tied, entering)?;
+                    add(&mut leaving, going_on.iter().copied());
+                }
+                leaving
+                    .into_iter()
+                    .map(|state| State {
+                        translated: true,
+                        ..state
+                    })
+                    .collect()
+            }
+        })
+    }
+}
+
+fn stages(tables: &[Arc<Table>], scene: &Scene) -> Vec<(i32, Stage)> {
+    let (mut stages, mut nat_chains) = (Vec::new(), Vec::new());
+    for table in tables {
+        for chain in table
+            .base_chains
+            .iter()
+            .filter(|chain| is_called(table, chain, scene))
+        {
+            let stage = (
+                chain.priority,
+                Stage::Chain(Arc::clone(table), chain.clone()),
+            );
+            match chain.kind {
+                ChainKind::Nat if scene.runs_nat_chains => nat_chains.push(stage),
+                ChainKind::Nat => {}
+                // An imagined packet is there to see what NAT does with it.
+                _ if scene.death.is_none() => {}
+                _ => stages.push(stage),
+            }
+        }
+    }
+    if scene.place.has_conntrack() {
+        stages.push((libc::NF_IP_PRI_CONNTRACK, Stage::Conntrack));
+    }
+    if let Some(end) = scene.place.nat_end() {
+        nat_chains.sort_by_key(|(priority, _)| *priority);
+        let priority = if end == End::Source {
+            libc::NF_IP_PRI_NAT_SRC
+        } else {
+            libc::NF_IP_PRI_NAT_DST
+        };
+        stages.push((priority, Stage::Nat(nat_chains)));
+    }
+    stages.sort_by_key(|(priority, _)| *priority);
+    stages
+}
+
+fn is_called(table: &Table, chain: &BaseChain, scene: &Scene) -> bool {
+    let on = |side| matches!(scene.interface(side), Fact::Known(device) if chain.devices.contains(&device.name));
+    chain.hook == scene.place.hook
+        && match scene.place.layer {
+            Layer::Ip | Layer::BridgedIp => {
+                [Family::Inet, Family::ip(scene.views[0].packet.ipv6)].contains(&table.family)
+            }
+            Layer::Bridge => table.family == Family::Bridge,
+            Layer::BridgeResumed => {
+                table.family == Family::Bridge && chain.priority >= libc::NF_BR_PRI_BRNF
+            }
+            Layer::Netdev => on(if chain.hook == Hook::Ingress {
+                Side::In
+            } else {
+                Side::Out
+            }),
+        }
+}

@@ -1,0 +1,347 @@
+//! Runs chains, for all the states that the packet may be in at once.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use super::conditions::assuming;
+use super::marks::Bits;
+use super::scene::{Scene, State};
+use super::{Fact, Freed, Ruleset, Stop};
+use crate::netfilter::Outcome;
+use crate::netfilter::model::*;
+
+/// nftables allows 16 jumps, but any number of gotos.
+const MAX_DEPTH: usize = 64;
+/// Bounds the time that one packet takes. A kube-proxy ruleset needs one visit a rule.
+const MAX_VISITS: usize = 2_000_000;
+/// Beyond this many states, what is known of the marks is given up.
+const MAX_STATES: usize = 64;
+
+pub struct Walk<'a> {
+    pub ruleset: &'a mut dyn Ruleset,
+    pub scene: Scene,
+    pub table: Arc<Table>,
+    /// Whether the base chain being run can have freed the packet.
+    pub suspect: bool,
+    /// The states in which the base chain being run accepts.
+    pub accepted: Vec<State>,
+    /// Each with whether it comes after conntrack.
+    pub culprits: Vec<(Stop, bool)>,
+    /// The NAT rules reached.
+    pub translations: Vec<Stop>,
+    /// What the chains crossed may change.
+    pub rewrites: Vec<Rewrite>,
+    pub uses_conntrack: bool,
+    pub set_mark: bool,
+    /// Whether the rule being run has looked at a mark.
+    pub read_marks: bool,
+    path: Vec<String>,
+    element: Option<(String, String)>,
+    visits: usize,
+    /// Reading a set failed in the middle of a test.
+    error: Option<anyhow::Error>,
+}
+
+/// The rule being run, and where states go from it.
+struct Frame<'a> {
+    chain: &'a Arc<Chain>,
+    index: usize,
+    /// On to the next rule.
+    next: &'a mut Vec<State>,
+    /// Back to the calling chain.
+    returned: &'a mut Vec<State>,
+}
+
+pub fn add(states: &mut Vec<State>, more: impl IntoIterator<Item = State>) {
+    for state in more {
+        if !states.contains(&state) {
+            states.push(state);
+        }
+    }
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(ruleset: &'a mut dyn Ruleset, scene: Scene, table: Arc<Table>) -> Self {
+        Self {
+            ruleset,
+            scene,
+            table,
+            suspect: false,
+            accepted: Vec::new(),
+            culprits: Vec::new(),
+            translations: Vec::new(),
+            rewrites: Vec::new(),
+            uses_conntrack: false,
+            set_mark: false,
+            read_marks: false,
+            path: Vec::new(),
+            element: None,
+            visits: 0,
+            error: None,
+        }
+    }
+
+    pub(super) fn set(&mut self, name: &str) -> Option<Arc<Set>> {
+        self.ruleset
+            .set(&self.table, name)
+            .map_err(|error| self.error = Some(error))
+            .ok()
+    }
+
+    /// Runs a base chain, and gives the states in which the packet goes on.
+    pub(super) fn base_chain(
+        &mut self,
+        table: &Arc<Table>,
+        base: &BaseChain,
+        states: &[State],
+    ) -> Result<Vec<State>> {
+        self.table = Arc::clone(table);
+        self.suspect = self
+            .scene
+            .death
+            .is_some_and(|death| death.freed.allows(table, base));
+        let undecided = self.chain(&base.name, states.to_vec())?;
+        let mut passed = std::mem::take(&mut self.accepted);
+        if base.drops_by_policy {
+            let chain = self.ruleset.chain(table, &base.name)?;
+            self.path.push(base.name.clone());
+            for state in undecided {
+                self.dies(&chain, None, Outcome::Policy, state);
+            }
+            self.path.pop();
+        } else {
+            add(&mut passed, undecided);
+        }
+        self.error.take().map_or(Ok(passed), Err)
+    }
+
+    /// Gives the states in which the chain returns.
+    fn chain(&mut self, name: &str, mut states: Vec<State>) -> Result<Vec<State>> {
+        ensure!(
+            self.path.len() < MAX_DEPTH,
+            "chain {name} is more than {MAX_DEPTH} jumps deep"
+        );
+        let chain = self.ruleset.chain(&self.table, name)?;
+        self.uses_conntrack |= chain.uses_conntrack;
+        for rewrite in &chain.rewrites {
+            if !self.rewrites.contains(rewrite) {
+                self.rewrites.push(rewrite.clone());
+            }
+        }
+        self.path.push(name.to_owned());
+        let (mut next, mut returned) = (Vec::new(), Vec::new());
+        for (index, rule) in chain.rules.iter().enumerate() {
+            self.visits += 1;
+            if self.visits > MAX_VISITS {
+                bail!("the rules have too many possible paths to follow");
+            }
+            if self.misses_whatever_the_marks(rule, &states) {
+                continue;
+            }
+            for state in states.drain(..) {
+                self.steps(
+                    &rule.steps,
+                    state,
+                    &mut Frame {
+                        chain: &chain,
+                        index,
+                        next: &mut next,
+                        returned: &mut returned,
+                    },
+                )?;
+            }
+            std::mem::swap(&mut states, &mut next);
+            if states.is_empty() {
+                break;
+            }
+            if states.len() > MAX_STATES {
+                states = self.with_any_marks(&states);
+            }
+        }
+        self.path.pop();
+        add(&mut returned, states);
+        Ok(returned)
+    }
+
+    /// Nearly every rule of a large ruleset fails on an address, and need be tried only once.
+    fn misses_whatever_the_marks(&mut self, rule: &Rule, states: &[State]) -> bool {
+        let Some(&first) = states.first() else {
+            return true;
+        };
+        self.read_marks = false;
+        let missed = rule
+            .steps
+            .iter()
+            .take_while(|step| matches!(step.op, Op::Test(_) | Op::Nothing))
+            .any(
+                |step| matches!(&step.op, Op::Test(test) if self.holds(test, first) == Some(false)),
+            );
+        missed
+            && !self.read_marks
+            && states
+                .iter()
+                .all(|state| (state.tracked, state.translated) == (first.tracked, first.translated))
+    }
+
+    fn with_any_marks(&self, states: &[State]) -> Vec<State> {
+        let mut widened = Vec::new();
+        for &state in states {
+            add(
+                &mut widened,
+                self.scene.futures(State {
+                    mark: Bits::UNKNOWN,
+                    ct_mark: Bits::UNKNOWN,
+                    ..state
+                }),
+            );
+        }
+        widened
+    }
+
+    /// Runs what is left of a rule.
+    fn steps(&mut self, steps: &[Step], mut state: State, frame: &mut Frame) -> Result<()> {
+        self.visits += 1;
+        for (index, step) in steps.iter().enumerate() {
+            let branches = match &step.op {
+                Op::Nothing | Op::Rewrite(_) => continue,
+                Op::Test(test) => match self.holds(test, state) {
+                    Some(true) => continue,
+                    Some(false) => break,
+                    None => {
+                        add(frame.next, [assuming(test, false, state)]);
+                        state = assuming(test, true, state);
+                        continue;
+                    }
+                },
+                Op::End(ending) => return self.end(ending, state, frame),
+                Op::Dispatch { key, map } => return self.dispatch(key, map, state, frame),
+                Op::SetCtMark(_) if self.connection(state) == Fact::Absent => continue,
+                Op::SetMark(value) | Op::SetCtMark(value) => {
+                    let bits = match self.bits(value, state) {
+                        Fact::Known(bits) => bits,
+                        Fact::Absent => break,
+                        Fact::Unknown => {
+                            // A map may have no element for it.
+                            add(frame.next, [state]);
+                            Bits::UNKNOWN
+                        }
+                    };
+                    if matches!(step.op, Op::SetMark(_)) {
+                        (state.mark, self.set_mark) = (bits, true);
+                    } else {
+                        state.ct_mark = bits;
+                    }
+                    self.scene.futures(state).collect()
+                }
+                Op::Unsupported => {
+                    let branches = self.with_any_marks(&[state]);
+                    for &branch in &branches {
+                        self.dies(frame.chain, Some(frame.index), Outcome::Drop, branch);
+                    }
+                    add(&mut self.accepted, branches.iter().copied());
+                    add(frame.next, branches.iter().copied());
+                    branches
+                }
+            };
+            ensure!(
+                self.visits <= MAX_VISITS,
+                "the rules have too many possible paths to follow"
+            );
+            return branches
+                .into_iter()
+                .try_for_each(|branch| self.steps(&steps[index + 1..], branch, frame));
+        }
+        add(frame.next, [state]);
+        Ok(())
+    }
+
+    fn end(&mut self, ending: &Ending, state: State, frame: &mut Frame) -> Result<()> {
+        let rule = Some(frame.index);
+        match ending {
+            Ending::Accept => add(&mut self.accepted, [state]),
+            Ending::Drop => self.dies(frame.chain, rule, Outcome::Drop, state),
+            Ending::Reject => self.dies(frame.chain, rule, Outcome::Reject, state),
+            Ending::Continue => add(frame.next, [state]),
+            Ending::Return => add(frame.returned, [state]),
+            Ending::Jump(chain) => add(frame.next, self.chain(chain, vec![state])?),
+            Ending::Goto(chain) => add(frame.returned, self.chain(chain, vec![state])?),
+            Ending::Nat(_) => {
+                if self.scene.death.is_none() {
+                    self.stop(frame.chain, rule, Outcome::NoRule)
+                        .add_to(&mut self.translations);
+                }
+                add(&mut self.accepted, [state]);
+            }
+            Ending::Queue => {
+                // The program that takes it may set its marks.
+                for branch in self.with_any_marks(&[state]) {
+                    if self
+                        .scene
+                        .death
+                        .is_some_and(|death| death.freed == Freed::AtQueue)
+                    {
+                        self.dies(frame.chain, rule, Outcome::Queue, branch);
+                    }
+                    add(&mut self.accepted, [branch]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, key: &Value, map: &str, state: State, frame: &mut Frame) -> Result<()> {
+        let key = self.value(key, state);
+        let Some(set) = self.set(map) else {
+            return Ok(());
+        };
+        let (elements, may_miss) = match key {
+            Fact::Absent => (Vec::new(), true),
+            Fact::Known(key) if self.steady_set(map).is_some() => {
+                let found = set.find(key.first(set.header.key_len));
+                (
+                    found.into_iter().collect(),
+                    found.is_none_or(|element| element.unsteady),
+                )
+            }
+            _ => (set.elements().collect(), true),
+        };
+        if may_miss {
+            add(frame.next, [state]);
+        }
+        let outer = self.element.clone();
+        for element in elements {
+            self.element = element
+                .comment
+                .clone()
+                .map(|comment| (map.to_owned(), comment))
+                .or_else(|| outer.clone());
+            self.end(
+                element.ending.as_ref().unwrap_or(&Ending::Continue),
+                state,
+                frame,
+            )?;
+        }
+        self.element = outer;
+        Ok(())
+    }
+
+    fn dies(&mut self, chain: &Arc<Chain>, rule: Option<usize>, outcome: Outcome, state: State) {
+        if self.suspect && self.scene.may_die_in(state) {
+            self.culprits
+                .push((self.stop(chain, rule, outcome), state.tracked));
+        }
+    }
+
+    fn stop(&self, chain: &Arc<Chain>, rule: Option<usize>, outcome: Outcome) -> Stop {
+        Stop {
+            hook: self.scene.place.hook,
+            table: Arc::clone(&self.table),
+            chain: Arc::clone(chain),
+            rule,
+            outcome,
+            path: self.path.clone(),
+            element: self.element.clone(),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Entry points for fuzzers. Each parses any bytes as a ruleset, prints every rule and walks a
+//! packet through them.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+use super::answer::describe;
+use super::eval::{self, Freed, IpsetKey, Link, Routed, Ruleset, Stop};
+use super::model::*;
+use super::parse::attributes::Attributes;
+use super::parse::legacy::{INFO_LEN, LegacyTable};
+use super::parse::nft::{self, SetHeaders};
+use super::{Outcome, Subject};
+use crate::record::{Backend, Hook};
+
+/// A byte that picks the family, then netlink attributes. Those of type 1 hold a set, its header
+/// and its elements in turn; type 2, a base chain; any other, a rule. Gives the rules' texts.
+pub fn nftables(input: &[u8]) -> Vec<String> {
+    let Some((&choice, messages)) = input.split_first() else {
+        return Vec::new();
+    };
+    let family = [Family::Ip, Family::Ip6, Family::Inet, Family::Bridge][usize::from(choice % 4)];
+    let backend = if choice & 4 == 0 {
+        Backend::Nftables
+    } else {
+        Backend::IptablesNft
+    };
+    let mut base_chains = vec![BaseChain {
+        name: "c".into(),
+        hook: Hook::Output,
+        priority: 0,
+        kind: ChainKind::Filter,
+        drops_by_policy: true,
+        devices: Vec::new(),
+    }];
+    let (mut headers, mut sets, mut rules) =
+        (SetHeaders::default(), FxHashMap::default(), Vec::new());
+    for (kind, message) in Attributes(messages).iter() {
+        let message = Attributes(message);
+        match kind {
+            1 => {
+                let Some((name, header)) = nft::set_header(message.nested(1)) else {
+                    continue;
+                };
+                sets.insert(
+                    name.clone(),
+                    Arc::new(Set::new(
+                        header.clone(),
+                        nft::elements(message.nested(2)).collect(),
+                    )),
+                );
+                headers.insert(name, header);
+            }
+            2 => base_chains
+                .extend(nft::base_chain(family, message).filter(|_| base_chains.len() < 4)),
+            _ => rules.push(nft::rule(family, message, &headers, &mut |index| {
+                Some(index.to_string())
+            })),
+        }
+    }
+    let table = Arc::new(Table {
+        backend,
+        family,
+        name: "t".into(),
+        base_chains,
+    });
+    Fixed {
+        table,
+        chains: vec![Arc::new(Chain::new("c".into(), rules))],
+        sets,
+    }
+    .exercise()
+}
+
+/// A byte that picks the IP version, an `ipt_getinfo`, and the table's entries. Gives the rules' texts.
+pub fn legacy(input: &[u8]) -> Vec<String> {
+    let parse = || {
+        let (choice, rest) = input.split_first()?;
+        let (info, blob) = rest.split_first_chunk::<INFO_LEN>()?;
+        LegacyTable::parse(choice & 1 != 0, *info, blob.to_vec()).ok()
+    };
+    let Some(parsed) = parse() else {
+        return Vec::new();
+    };
+    let chain = |name| {
+        parsed
+            .chain(name, &mut |index| Some(index.to_string()))
+            .ok()
+            .map(Arc::new)
+    };
+    let chains = parsed.chain_names().filter_map(chain).collect();
+    Fixed {
+        table: Arc::new(parsed.table.clone()),
+        chains,
+        sets: FxHashMap::default(),
+    }
+    .exercise()
+}
+
+/// A ruleset held whole in memory.
+struct Fixed {
+    table: Arc<Table>,
+    chains: Vec<Arc<Chain>>,
+    sets: FxHashMap<String, Arc<Set>>,
+}
+
+impl Fixed {
+    fn exercise(mut self) -> Vec<String> {
+        let mut packet = vec![0; 60];
+        match self.table.family {
+            Family::Ip6 => (packet[0], packet[6]) = (0x60, 17),
+            _ => (packet[0], packet[9]) = (0x45, 17),
+        }
+        let subject = Subject {
+            packet: Bytes::from(packet),
+            length: 100,
+            ..Subject::default()
+        };
+        // Rules that loop or jump nowhere are an error, which is the right answer.
+        let _ = eval::evaluate(&mut self, &subject, Freed::Somehow);
+        let mut texts = Vec::new();
+        for chain in self.chains.clone() {
+            for index in 0..chain.rules.len() {
+                let (table, chain) = (Arc::clone(&self.table), Arc::clone(&chain));
+                let stop = Stop {
+                    hook: Hook::Output,
+                    table,
+                    chain,
+                    rule: Some(index),
+                    outcome: Outcome::Drop,
+                    path: Vec::new(),
+                    element: None,
+                };
+                texts.extend(describe(&mut self, &stop).rule);
+            }
+        }
+        texts
+    }
+}
+
+impl Ruleset for Fixed {
+    fn tables(&self) -> Vec<Arc<Table>> {
+        vec![Arc::clone(&self.table)]
+    }
+
+    fn chain(&mut self, _: &Table, name: &str) -> Result<Arc<Chain>> {
+        self.chains
+            .iter()
+            .find(|chain| chain.name == name)
+            .cloned()
+            .context("no such chain")
+    }
+
+    fn set(&mut self, _: &Table, name: &str) -> Result<Arc<Set>> {
+        self.sets.get(name).cloned().context("no such set")
+    }
+
+    fn ipset_holds(&mut self, _: &str, _: &[End], _: &IpsetKey) -> Option<bool> {
+        None
+    }
+
+    fn link(&mut self, _: u32) -> Option<Link> {
+        None
+    }
+
+    fn route(&mut self, _: IpAddr, _: u32) -> Option<Routed> {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,203 @@
+//! A rule: tests and actions, run in order until a test fails or an action ends the rule.
+
+use super::{Data, End, Span, Value};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rule {
+    pub handle: Option<u64>,
+    pub steps: Vec<Step>,
+    /// iptables allows several.
+    pub comments: Vec<String>,
+    /// Its counter when it was read, if it has one.
+    pub packets: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub op: Op,
+    /// How it is written, when `op` has lost that.
+    pub words: Option<Box<Words>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Words {
+    pub nft: String,
+    /// `None` if iptables has no way to say it.
+    pub iptables: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    Test(Test),
+    End(Ending),
+    /// A verdict map; the rule ends if the key is in it.
+    Dispatch {
+        key: Value,
+        map: String,
+    },
+    SetMark(Value),
+    SetCtMark(Value),
+    /// Changes something that earlier rules may have looked at.
+    Rewrite(Rewrite),
+    /// Has no bearing on the verdict: a counter, a log, a comment.
+    Nothing,
+    /// Not understood: it may match or not, accept, drop, or change the marks.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Test {
+    /// Compares as many leading bytes as `with` has.
+    Compare {
+        value: Value,
+        how: Comparison,
+        with: Data,
+    },
+    Range {
+        value: Value,
+        from: Data,
+        to: Data,
+        invert: bool,
+    },
+    Member {
+        value: Value,
+        set: String,
+        invert: bool,
+    },
+    /// One `End` for each dimension of the set.
+    Ipset {
+        name: String,
+        ends: Vec<End>,
+    },
+    /// Whether the value exists for this packet.
+    Exists(Value),
+    All(Vec<Test>),
+    Any(Vec<Test>),
+    Not(Box<Test>),
+    /// A limit, a chance, or anything else that the event does not show.
+    Unknowable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+/// How a rule, or an element of a verdict map, ends.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Accept,
+    Drop,
+    Reject,
+    Queue,
+    /// Goes on with the next rule.
+    Continue,
+    Return,
+    Jump(String),
+    Goto(String),
+    /// Accepts, and has the packet translated.
+    Nat(Box<Nat>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Nat {
+    pub end: End,
+    /// `None` when it is an interface's address, or one of a range.
+    pub address: Option<Value>,
+    /// `None` when the port is kept.
+    pub port: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rewrite {
+    Payload(Span),
+    PacketType,
+    /// A set or ipset that packets add themselves to.
+    Set(String),
+}
+
+impl Step {
+    /// A step that only nft can write.
+    pub fn nft(op: Op, text: impl Into<String>) -> Self {
+        Self::worded(op, text.into(), None)
+    }
+
+    pub fn worded(op: Op, nft: String, iptables: Option<String>) -> Self {
+        Self {
+            op,
+            words: Some(Box::new(Words { nft, iptables })),
+        }
+    }
+}
+
+impl From<Op> for Step {
+    fn from(op: Op) -> Self {
+        Self { op, words: None }
+    }
+}
+
+impl From<Test> for Step {
+    fn from(test: Test) -> Self {
+        Op::Test(test).into()
+    }
+}
+
+impl Test {
+    pub fn equal(value: Value, with: &[u8], invert: bool) -> Self {
+        let how = if invert {
+            Comparison::NotEqual
+        } else {
+            Comparison::Equal
+        };
+        Self::Compare {
+            value,
+            how,
+            with: with.into(),
+        }
+    }
+
+    /// Whether the bits of `mask` are as in `with`.
+    pub fn masked(value: Value, mask: &[u8], with: &[u8], invert: bool) -> Self {
+        Self::equal(value.masked(mask), with, invert)
+    }
+
+    /// Whether any bit of `mask` is set in a host-order word.
+    pub fn any_bit(value: Value, mask: u32) -> Self {
+        Self::masked(value, &mask.to_ne_bytes(), &[0; 4], true)
+    }
+
+    pub fn between(value: Value, from: &[u8], to: &[u8], invert: bool) -> Self {
+        Self::Range {
+            value,
+            from: from.into(),
+            to: to.into(),
+            invert,
+        }
+    }
+
+    pub fn inverted(self, invert: bool) -> Self {
+        if invert {
+            Self::Not(Box::new(self))
+        } else {
+            self
+        }
+    }
+
+    /// Whether `test` holds for any value that this looks at.
+    pub fn reads(&self, test: &mut impl FnMut(&Value) -> bool) -> bool {
+        match self {
+            Self::Compare { value, .. }
+            | Self::Range { value, .. }
+            | Self::Member { value, .. }
+            | Self::Exists(value) => value.any(test),
+            Self::All(tests) | Self::Any(tests) => tests.iter().any(|inner| inner.reads(test)),
+            Self::Not(inner) => inner.reads(test),
+            Self::Ipset { .. } | Self::Unknowable => false,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Tables and chains.
+
+use super::{Ending, Op, Rewrite, Rule, Value};
+use crate::record::{Backend, Hook};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    Ip,
+    Ip6,
+    Inet,
+    Bridge,
+    Netdev,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    pub backend: Backend,
+    pub family: Family,
+    pub name: String,
+    pub base_chains: Vec<BaseChain>,
+}
+
+/// A chain that a hook calls.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BaseChain {
+    pub name: String,
+    pub hook: Hook,
+    pub priority: i32,
+    pub kind: ChainKind,
+    pub drops_by_policy: bool,
+    /// The interfaces of an ingress or egress chain.
+    pub devices: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainKind {
+    Filter,
+    /// Sees only the first packet of a connection.
+    Nat,
+    /// Has the packet routed again if it changes the mark.
+    Route,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chain {
+    pub name: String,
+    pub rules: Vec<Rule>,
+    /// What its rules may change, whether or not they match.
+    pub rewrites: Vec<Rewrite>,
+    /// Whether its rules turn conntrack on in the namespace.
+    pub uses_conntrack: bool,
+}
+
+impl Family {
+    /// From an `NFPROTO_*` value. ARP tables never see an IP packet.
+    pub fn from_number(number: u8) -> Option<Self> {
+        [Self::Ip, Self::Ip6, Self::Inet, Self::Bridge, Self::Netdev]
+            .into_iter()
+            .find(|family| family.number() == number)
+    }
+
+    pub fn ip(ipv6: bool) -> Self {
+        if ipv6 { Self::Ip6 } else { Self::Ip }
+    }
+
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Inet => 1,
+            Self::Ip => 2,
+            Self::Netdev => 5,
+            Self::Bridge => 7,
+            Self::Ip6 => 10,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ip => "ip",
+            Self::Ip6 => "ip6",
+            Self::Inet => "inet",
+            Self::Bridge => "bridge",
+            Self::Netdev => "netdev",
+        }
+    }
+
+    /// The hook with this number.
+    pub fn hook(self, number: u32) -> Option<Hook> {
+        use Hook::*;
+        let hooks: &[Hook] = match self {
+            Self::Netdev => &[Ingress, Egress],
+            _ => &[Prerouting, Input, Forward, Output, Postrouting, Ingress],
+        };
+        hooks.get(number as usize).copied()
+    }
+}
+
+impl Chain {
+    pub fn new(name: String, rules: Vec<Rule>) -> Self {
+        let mut rewrites = Vec::new();
+        let mut uses_conntrack = false;
+        let is_ct = &mut |value: &Value| matches!(value, Value::Ct(_));
+        for step in rules.iter().flat_map(|rule| &rule.steps) {
+            match &step.op {
+                Op::Rewrite(rewrite) if !rewrites.contains(rewrite) => {
+                    rewrites.push(rewrite.clone());
+                }
+                Op::Test(test) => uses_conntrack |= test.reads(is_ct),
+                Op::Dispatch { key, .. } => uses_conntrack |= key.any(is_ct),
+                Op::SetCtMark(_) | Op::End(Ending::Nat(_)) => uses_conntrack = true,
+                _ => {}
+            }
+        }
+        Self {
+            name,
+            rules,
+            rewrites,
+            uses_conntrack,
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! nftables expressions that the evaluator needs only the gist of, with their wording.
+
+use super::attributes::Attributes;
+use super::registers::Registers;
+use crate::netfilter::model::*;
+use crate::netfilter::print::words::quoted;
+
+/// An expression that loads something unknowable: its register, and the value.
+pub fn opaque_load(name: &str, body: Attributes) -> Option<(u32, Value)> {
+    let (register, text, len) = match name {
+        "numgen" => {
+            let kind = if body.u32(3)? == 0 { "inc" } else { "random" };
+            (
+                body.u32(1)?,
+                format!("numgen {kind} mod {}", body.u32(2)?),
+                4,
+            )
+        }
+        "hash" if body.u32(7) == Some(1) => {
+            (body.u32(2)?, format!("symhash mod {}", body.u32(4)?), 4)
+        }
+        "hash" => (body.u32(2)?, format!("jhash ... mod {}", body.u32(4)?), 4),
+        "exthdr" => {
+            let kind = match body.u32(6) {
+                Some(1) => "tcp option",
+                Some(2) => "ip option",
+                _ => "exthdr",
+            };
+            (
+                body.u32(1)?,
+                format!("{kind} {}", body.u8(2)?),
+                body.u32(4)? as usize,
+            )
+        }
+        "rt" | "osf" | "xfrm" => (body.u32(1)?, format!("{name} ..."), 4),
+        "socket" | "tunnel" => (body.u32(2)?, format!("{name} ..."), 4),
+        _ => return None,
+    };
+    Some((register, Value::Opaque { text, len }))
+}
+
+pub fn steps(
+    name: &str,
+    body: Attributes,
+    family: Family,
+    registers: &Registers,
+) -> Option<Vec<Step>> {
+    let maybe = |text: String| Step::nft(Op::Test(Test::Unknowable), text);
+    let over = |inverted| if inverted { "over " } else { "" };
+    let step = match name {
+        "reject" => Step::nft(Op::End(Ending::Reject), reject(body, family)?),
+        "log" => log(body),
+        "limit" => limit(body)?,
+        "quota" => maybe(format!(
+            "quota {}{} bytes",
+            over(body.flag(2, 1)),
+            body.u64(1)?
+        )),
+        "connlimit" => maybe(format!(
+            "ct count {}{}",
+            over(body.flag(2, 1)),
+            body.u32(1)?
+        )),
+        "notrack" | "last" => Step::nft(Op::Nothing, name),
+        "dup" | "exthdr" => Step::nft(Op::Nothing, format!("{name} ...")),
+        "flow_offload" => maybe(format!("flow add @{}", body.string(1)?)),
+        "tproxy" => maybe("tproxy ...".into()),
+        "objref" => {
+            let object = body.string(2).unwrap_or_else(|| "...".into());
+            match body.u32(1) {
+                Some(1) => Step::nft(Op::Nothing, format!("counter name \"{object}\"")),
+                Some(2) => maybe(format!("quota name \"{object}\"")),
+                Some(3) => maybe(format!("ct helper set \"{object}\"")),
+                Some(4) => maybe(format!("limit name \"{object}\"")),
+                _ => maybe(format!("[objref {object}]")),
+            }
+        }
+        "dynset" => {
+            let set = body.string(1)?;
+            let verb = *["add", "update", "delete"].get(body.u32(3)? as usize)?;
+            let text = format!("{verb} @{set} {{ ... }}");
+            return Some(vec![
+                Step::nft(Op::Rewrite(Rewrite::Set(set)), ""),
+                maybe(text),
+            ]);
+        }
+        "queue" => {
+            let bypass = if body.u16(3).unwrap_or(0) & 1 != 0 {
+                " flags bypass"
+            } else {
+                ""
+            };
+            Step::nft(
+                Op::End(Ending::Queue),
+                format!("queue{bypass} to {}", body.u16(1).unwrap_or(0)),
+            )
+        }
+        // The packet leaves the hook by another way, and is not dropped.
+        "fwd" => Step::nft(Op::End(Ending::Accept), "fwd to ..."),
+        "masq" => {
+            let how = if body.flag(1, 16) {
+                "masquerade fully-random"
+            } else {
+                "masquerade"
+            };
+            Step::nft(nat(End::Source, None, None), how)
+        }
+        "redir" => Step::nft(nat(End::Destination, None, None), "redirect"),
+        "nat" => {
+            let end = if body.u32(1)? == 0 {
+                End::Source
+            } else {
+                End::Destination
+            };
+            let address_len = if body.u32(2)? == libc::NFPROTO_IPV6 as u32 {
+                16
+            } else {
+                4
+            };
+            // Each bound has a register; two different ones make a range.
+            let single = |first: u16, len| {
+                let register = body.u32(first)?;
+                let ranged = body.u32(first + 1).is_some_and(|last| last != register);
+                let value = registers.load(register, len).filter(|_| !ranged);
+                Some(value.unwrap_or(Value::Opaque {
+                    text: "...".into(),
+                    len,
+                }))
+            };
+            const NETMAP: u32 = 1 << 6;
+            nat(
+                end,
+                single(3, address_len).filter(|_| !body.flag(7, NETMAP)),
+                single(5, 2),
+            )
+            .into()
+        }
+        _ => return None,
+    };
+    Some(vec![step])
+}
+
+fn nat(end: End, address: Option<Value>, port: Option<Value>) -> Op {
+    Op::End(Ending::Nat(Box::new(Nat { end, address, port })))
+}
+
+/// The wording of a reject. The printer settles whether a bare `icmp` means ICMPv6.
+fn reject(body: Attributes, family: Family) -> Option<String> {
+    let code = usize::from(body.u8(2).unwrap_or(0));
+    Some(match (body.u32(1)?, family) {
+        (0, Family::Ip) if code == 3 => "reject".into(),
+        (0, Family::Ip6) if code == 4 => "reject".into(),
+        (0, _) => format!("reject with icmp {code}"),
+        (1, _) => "reject with tcp reset".into(),
+        _ => match *["no-route", "", "host-unreachable", "admin-prohibited"].get(code)? {
+            "" => "reject".into(),
+            name => format!("reject with icmpx {name}"),
+        },
+    })
+}
+
+fn log(body: Attributes) -> Step {
+    const LEVELS: [&str; 9] = [
+        "emerg", "alert", "crit", "err", "warn", "notice", "info", "debug", "audit",
+    ];
+    let (mut nft, mut iptables) = (String::from("log"), String::from("-j NFLOG"));
+    if let Some(prefix) = body.string(2) {
+        nft += &format!(" prefix \"{prefix}\"");
+        iptables += &format!(" --nflog-prefix {}", quoted(&prefix));
+    }
+    let level = body.u32(5).and_then(|level| LEVELS.get(level as usize));
+    if let Some(level) = level.filter(|level| **level != "warn") {
+        nft += &format!(" level {level}");
+    }
+    let group = body.u16(1);
+    if let Some(group) = group {
+        nft += &format!(" group {group}");
+        if group != 0 {
+            iptables += &format!(" --nflog-group {group}");
+        }
+    }
+    Step::worded(Op::Nothing, nft, group.map(|_| iptables))
+}
+
+fn limit(body: Attributes) -> Option<Step> {
+    let (rate, burst) = (body.u64(1)?, body.u32(3).unwrap_or(0));
+    let (unit, short) = match body.u64(2)? {
+        1 => ("second", "sec"),
+        60 => ("minute", "min"),
+        3600 => ("hour", "hour"),
+        86400 => ("day", "day"),
+        _ => ("week", "week"),
+    };
+    let (over, bytes) = (body.flag(5, 1), body.u32(4) == Some(1));
+    let mut nft = format!(
+        "limit rate {}{rate}{}/{unit}",
+        if over { "over " } else { "" },
+        if bytes { " bytes" } else { "" },
+    );
+    let mut iptables = format!("-m limit --limit {rate}/{short}");
+    if burst != 5 && burst != 0 {
+        nft += &format!(" burst {burst} {}", if bytes { "bytes" } else { "packets" });
+        iptables += &format!(" --limit-burst {burst}");
+    }
+    Some(Step::worded(
+        Op::Test(Test::Unknowable),
+        nft,
+        (!over && !bytes).then_some(iptables),
+    ))
+}

@@ -1,0 +1,177 @@
+//! Targets.
+
+use super::{Extension, span_words};
+use crate::netfilter::model::*;
+use crate::netfilter::parse::IpsetNames;
+use crate::netfilter::print::words::{address, quoted};
+
+const REJECTS: [&str; 9] = [
+    "icmp-net-unreachable",
+    "icmp-host-unreachable",
+    "icmp-proto-unreachable",
+    "icmp-port-unreachable",
+    "echo-reply",
+    "icmp-net-prohibited",
+    "icmp-host-prohibited",
+    "tcp-reset",
+    "icmp-admin-prohibited",
+];
+
+const REJECTS6: [&str; 9] = [
+    "icmp6-no-route",
+    "icmp6-adm-prohibited",
+    "icmp6-not-neighbour",
+    "icmp6-addr-unreachable",
+    "icmp6-port-unreachable",
+    "echo-reply",
+    "tcp-reset",
+    "icmp6-policy-fail",
+    "icmp6-reject-route",
+];
+
+const MARK: Value = Value::Meta(Meta::Mark);
+const CT_MARK: Value = Value::Ct(Ct::Mark);
+
+impl Extension<'_> {
+    /// What the target does, and its options as written.
+    pub(super) fn target(&self, ipsets: IpsetNames) -> Option<(Op, String)> {
+        let elided = |op| (op, " ...".to_owned());
+        let rewrites =
+            |offset, len| elided(Op::Rewrite(Rewrite::Payload(Span::network(offset, len))));
+        Some(match (self.name, self.revision) {
+            ("REJECT", 0) => {
+                let names = if self.ipv6() { REJECTS6 } else { REJECTS };
+                (
+                    Op::End(Ending::Reject),
+                    format!(" --reject-with {}", names.get(self.data.u32(0)? as usize)?),
+                )
+            }
+            ("MARK", 2) => {
+                let (mark, mask) = (self.data.u32(0)?, self.data.u32(4)?);
+                (
+                    Op::SetMark(MARK.rewritten(!mask, mark)),
+                    format!(" --set-xmark {mark:#x}/{mask:#x}"),
+                )
+            }
+            ("CONNMARK", 1 | 2) => self.connmark()?,
+            ("DNAT" | "SNAT" | "MASQUERADE" | "REDIRECT" | "NETMAP", _) => self.nat()?,
+            ("NFQUEUE", _) => {
+                let bypass = self.revision >= 2 && self.data.u16(4)? & 1 != 0;
+                let words = format!(
+                    " --queue-num {}{}",
+                    self.data.u16(0)?,
+                    if bypass { " --queue-bypass" } else { "" }
+                );
+                (Op::End(Ending::Queue), words)
+            }
+            ("SET", 1..) => match self
+                .ipset_info(0, ipsets)
+                .or_else(|| self.ipset_info(4, ipsets))
+            {
+                Some((name, ..)) => elided(Op::Rewrite(Rewrite::Set(name))),
+                None => return None,
+            },
+            ("TTL", _) => rewrites(8, 1),
+            ("HL", _) => rewrites(7, 1),
+            ("DSCP" | "TOS" | "ECN", _) => rewrites(0, 2),
+            ("LOG", 0) => (
+                Op::Nothing,
+                format!(" --log-prefix {}", quoted(&self.data.string(2, 30)?)),
+            ),
+            ("NOTRACK" | "TRACE", _) => (Op::Nothing, String::new()),
+            (
+                "CT" | "NFLOG" | "AUDIT" | "CHECKSUM" | "CLASSIFY" | "TCPMSS" | "TCPOPTSTRIP"
+                | "TEE" | "IDLETIMER" | "LED" | "RATEEST" | "SECMARK" | "CONNSECMARK" | "log"
+                | "nflog",
+                _,
+            ) => elided(Op::Nothing),
+            _ => return None,
+        })
+    }
+
+    fn connmark(&self) -> Option<(Op, String)> {
+        let (mark, ct_mask, packet_mask) =
+            (self.data.u32(0)?, self.data.u32(4)?, self.data.u32(8)?);
+        let (shift, mode) = match self.revision {
+            1 => (0, self.data.u8(12)?),
+            _ => (self.data.u8(13)?, self.data.u8(14)?),
+        };
+        let copy = |to: Value, cleared: u32, from: Value, taken: u32| {
+            Value::Xor(
+                Box::new(to.rewritten(!cleared, 0)),
+                Box::new(from.rewritten(taken, 0)),
+            )
+        };
+        let masks = format!("--nfmask {packet_mask:#x} --ctmask {ct_mask:#x}");
+        Some(match mode {
+            _ if shift != 0 => return None,
+            0 => (
+                Op::SetCtMark(CT_MARK.rewritten(!ct_mask, mark)),
+                format!(" --set-xmark {mark:#x}/{ct_mask:#x}"),
+            ),
+            1 => (
+                Op::SetCtMark(copy(CT_MARK, ct_mask, MARK, packet_mask)),
+                format!(" --save-mark {masks}"),
+            ),
+            _ => (
+                Op::SetMark(copy(MARK, packet_mask, CT_MARK, ct_mask)),
+                format!(" --restore-mark {masks}"),
+            ),
+        })
+    }
+
+    fn nat(&self) -> Option<(Op, String)> {
+        const HAS_ADDRESS: u32 = 1;
+        const HAS_PORT: u32 = 2;
+        // Revision 0 for IPv4 is `nf_nat_ipv4_multi_range_compat`; the rest begin as `nf_nat_range`.
+        let (flags, first, last, ports) = match (self.revision, self.ipv6()) {
+            (0, false) => (self.data.u32(4)?, self.address(8)?, self.address(12)?, 16),
+            _ => (self.data.u32(0)?, self.address(4)?, self.address(20)?, 36),
+        };
+        let port = |offset| self.data.u16(offset).map(u16::from_be);
+        let (low, high) = (port(ports)?, port(ports + 2)?);
+        let (has_address, has_port) = (flags & HAS_ADDRESS != 0, flags & HAS_PORT != 0);
+
+        let bracket = |bytes| match address(bytes) {
+            text if self.ipv6() && has_port => format!("[{text}]"),
+            text => text,
+        };
+        let mut to = if has_address {
+            span_words(bracket(first), '-', bracket(last))
+        } else {
+            String::new()
+        };
+        if has_port {
+            to += &format!(":{}", span_words(low, '-', high));
+        }
+        let mut words = match self.name {
+            "DNAT" => format!(" --to-destination {to}"),
+            "SNAT" => format!(" --to-source {to}"),
+            "NETMAP" => format!(" --to {to}"),
+            _ if has_port => format!(" --to-ports {}", span_words(low, '-', high)),
+            _ => String::new(),
+        };
+        for (bit, flag) in [
+            (4, " --random"),
+            (16, " --random-fully"),
+            (8, " --persistent"),
+        ] {
+            if flags & bit != 0 {
+                words += flag;
+            }
+        }
+        let nat = Nat {
+            end: if matches!(self.name, "SNAT" | "MASQUERADE") {
+                End::Source
+            } else {
+                End::Destination
+            },
+            address: (has_address && first == last).then(|| Value::Constant(first.into())),
+            port: has_port.then(|| match low == high {
+                true => Value::Constant(low.to_be_bytes().into()),
+                false => Value::Opaque { text: to, len: 2 },
+            }),
+        };
+        Some((Op::End(Ending::Nat(Box::new(nat))), words))
+    }
+}

@@ -1,0 +1,41 @@
+//! Writes a rule as its author would see it listed. `...` stands for options that are not decoded.
+
+mod fields;
+mod iptables;
+mod nft;
+mod operand;
+pub mod words;
+
+use std::sync::Arc;
+
+use super::model::{Family, Rule, Set, Table};
+use crate::record::Backend;
+
+/// What a rule refers to without spelling it out.
+pub trait Names {
+    fn set(&mut self, name: &str) -> Option<Arc<Set>>;
+    fn interface(&mut self, index: u32) -> Option<String>;
+}
+
+/// The rule's text, and whose syntax that is: nft can add to a table that iptables made.
+pub fn rule(table: &Table, chain: &str, rule: &Rule, names: &mut dyn Names) -> (Backend, String) {
+    if table.backend != Backend::Nftables
+        && let Some(text) = iptables::rule(chain, rule, table.family == Family::Ip6)
+    {
+        return (table.backend, text);
+    }
+    let backend = if table.backend == Backend::IptablesNft {
+        Backend::Nftables
+    } else {
+        table.backend
+    };
+    (backend, nft::rule(rule, table.family, names))
+}
+
+/// The policy of a base chain that drops.
+pub fn policy(table: &Table, chain: &str) -> String {
+    match table.backend {
+        Backend::Nftables => "policy drop".into(),
+        Backend::IptablesNft | Backend::IptablesLegacy => format!("-P {chain} DROP"),
+    }
+}

@@ -1,0 +1,15 @@
+//! Reads rules from the kernel, in the calling thread's network namespace.
+//!
+//! Asking can change a node: a netlink request loads its subsystem's module, and a legacy
+//! `getsockopt` creates the table that it names. So only what is already there is asked for.
+
+mod ipset;
+mod legacy;
+mod modules;
+mod netlink;
+mod nft;
+mod routing;
+mod snapshot;
+
+pub use modules::nftables_frees_its_drops;
+pub use snapshot::{Kernel, Reader, Snapshot};

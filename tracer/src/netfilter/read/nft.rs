@@ -1,0 +1,156 @@
+//! Requests to nftables.
+
+use std::io;
+
+use anyhow::{Context, Result};
+
+use super::modules;
+use super::netlink::{Ask, Netlink};
+use crate::netfilter::model::*;
+use crate::netfilter::parse::attributes::{Attributes, Builder};
+use crate::netfilter::parse::nft::{self, SetHeaders};
+use crate::record::Backend;
+
+fn ask(
+    netlink: &mut Netlink,
+    command: i32,
+    family: u8,
+    attributes: Builder,
+    each: impl FnMut(u8, Attributes),
+) -> io::Result<()> {
+    let how = if command == libc::NFT_MSG_GETGEN {
+        Ask::One
+    } else {
+        Ask::All
+    };
+    netlink.ask_netfilter(
+        (libc::NFNL_SUBSYS_NFTABLES, command),
+        how,
+        family,
+        attributes,
+        each,
+    )
+}
+
+fn in_table(table: &Table) -> Builder {
+    Builder::default().string(nft::TABLE, &table.name)
+}
+
+/// The count of the namespace's transactions; `None` if the kernel has no nftables.
+pub fn generation(netlink: &mut Netlink) -> Result<Option<u32>> {
+    if !modules::nftables_is_loaded() {
+        return Ok(None);
+    }
+    let mut generation = None;
+    match ask(
+        netlink,
+        libc::NFT_MSG_GETGEN,
+        0,
+        Builder::default(),
+        |_, reply| generation = reply.u32(1),
+    ) {
+        Err(error)
+            if matches!(
+                error.raw_os_error(),
+                Some(libc::EINVAL | libc::EPROTONOSUPPORT)
+            ) =>
+        {
+            Ok(None)
+        }
+        result => result
+            .map(|()| generation)
+            .context("cannot read the nftables ruleset"),
+    }
+}
+
+/// The tables that can see packets of one IP version, each with its base chains.
+pub fn tables(netlink: &mut Netlink, ipv6: bool) -> Result<Vec<Table>> {
+    let mut tables = Vec::new();
+    ask(
+        netlink,
+        libc::NFT_MSG_GETTABLE,
+        0,
+        Builder::default(),
+        |family, reply| {
+            let family = Family::from_number(family).filter(|family| *family != Family::ip(!ipv6));
+            if let Some((family, name)) = family.zip(nft::active_table(reply)) {
+                tables.push(Table {
+                    backend: Backend::Nftables,
+                    family,
+                    name,
+                    base_chains: Vec::new(),
+                });
+            }
+        },
+    )
+    .context("cannot list the nftables tables")?;
+    ask(
+        netlink,
+        libc::NFT_MSG_GETCHAIN,
+        0,
+        Builder::default(),
+        |family, reply| {
+            if let Some(family) = Family::from_number(family)
+                && let Some(chain) = nft::base_chain(family, reply)
+                && let Some(name) = reply.string(nft::TABLE)
+                && let Some(table) = tables
+                    .iter_mut()
+                    .find(|table| table.family == family && table.name == name)
+            {
+                table.base_chains.push(chain);
+            }
+        },
+    )
+    .context("cannot list the nftables chains")?;
+    for table in &mut tables {
+        table.backend = nft::backend(table);
+    }
+    Ok(tables)
+}
+
+pub fn set_headers(netlink: &mut Netlink, table: &Table) -> Result<SetHeaders> {
+    let mut headers = SetHeaders::default();
+    ask(
+        netlink,
+        libc::NFT_MSG_GETSET,
+        table.family.number(),
+        in_table(table),
+        |_, reply| headers.extend(nft::set_header(reply)),
+    )
+    .with_context(|| format!("cannot list the sets of table {}", table.name))?;
+    Ok(headers)
+}
+
+pub fn elements(netlink: &mut Netlink, table: &Table, set: &str) -> Result<Vec<Element>> {
+    let mut elements = Vec::new();
+    let request = in_table(table).string(nft::SET_NAME, set);
+    ask(
+        netlink,
+        libc::NFT_MSG_GETSETELEM,
+        table.family.number(),
+        request,
+        |_, reply| elements.extend(nft::elements(reply)),
+    )
+    .with_context(|| format!("cannot read set {set} of table {}", table.name))?;
+    Ok(elements)
+}
+
+/// Hands over each rule of a chain, or of the whole table.
+pub fn rules(
+    netlink: &mut Netlink,
+    table: &Table,
+    chain: Option<&str>,
+    mut each: impl FnMut(Attributes),
+) -> Result<()> {
+    let request = chain.into_iter().fold(in_table(table), |request, chain| {
+        request.string(nft::RULE_CHAIN, chain)
+    });
+    ask(
+        netlink,
+        libc::NFT_MSG_GETRULE,
+        table.family.number(),
+        request,
+        |_, reply| each(reply),
+    )
+    .with_context(|| format!("cannot read the rules of table {}", table.name))
+}
