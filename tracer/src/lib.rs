@@ -4,5 +4,6 @@
 pub mod cli;
 pub mod netfilter;
 pub mod output;
+pub mod pods;
 pub mod record;
 pub mod text;
