@@ -2,8 +2,10 @@
 //! reach them: none of it is a public API.
 
 pub mod cli;
+pub mod findings;
 pub mod netfilter;
 pub mod output;
 pub mod pods;
 pub mod record;
 pub mod text;
+pub mod tui;

@@ -57,6 +57,16 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{plural}", thousands(number))
 }
 
+/// `a, b and 3 more`. `open` says that there are others besides `items`.
+pub fn listed(items: &[String], most: usize, open: bool) -> String {
+    let shown = items[..items.len().min(most)].join(", ");
+    match (items.len().saturating_sub(most), open) {
+        (_, true) => format!("{shown} and many more"),
+        (0, _) => shown,
+        (rest, _) => format!("{shown} and {rest} more"),
+    }
+}
+
 /// Breaks one line at spaces into lines of at most `width` columns. Longer words are cut.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let width = width.max(2);

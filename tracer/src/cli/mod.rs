@@ -2,8 +2,12 @@
 
 mod completions;
 mod filter_args;
+mod inputs;
 mod man;
 mod output_args;
+mod progress;
+mod read;
+mod report;
 mod session;
 mod units;
 
@@ -40,6 +44,10 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Replay, filter, convert and merge captures
+    Read(read::Args),
+    /// Group captures into findings, worst first
+    Report(report::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Print the manual page
@@ -50,6 +58,8 @@ enum Command {
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Read(args) => read::run(&args),
+            Self::Report(args) => report::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Man => man::run(),
         }
@@ -90,6 +100,14 @@ pub fn main() -> ExitCode {
         });
     log::logger().flush();
     code
+}
+
+fn exit_code(fails_on_findings: bool) -> ExitCode {
+    if fails_on_findings {
+        ExitCode::from(EXIT_FINDINGS)
+    } else {
+        ExitCode::SUCCESS
+    }
 }
 
 /// Prints help and exits if that is what clap has; else makes one line of its complaint and tips.

@@ -17,6 +17,7 @@ pub enum Mode {
     Tui,
     Text,
     Json,
+    None,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -108,7 +109,11 @@ pub struct LiveArgs {
 impl LiveArgs {
     /// Fails now if a file or the metrics address cannot be had. Nothing shows until the header.
     pub fn open(&self, has_command: bool) -> Result<Session> {
-        Session::open(&self.output, self.output.mode(has_command)?, Pace::Live)
+        let mut session = Session::open(&self.output, self.output.mode(has_command)?, Pace::Live)?;
+        if let Some(address) = self.metrics {
+            session.serve_metrics(address)?;
+        }
+        Ok(session)
     }
 }
 

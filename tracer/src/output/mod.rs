@@ -2,8 +2,13 @@
 
 pub mod csv;
 pub mod files;
+pub mod metrics;
 pub mod outlet;
 pub mod pcap;
 pub mod phrases;
+pub mod report;
 pub mod status;
 pub mod text;
+
+#[cfg(test)]
+mod hostile;

@@ -186,7 +186,7 @@ pub fn rules(event: &Event) -> Vec<(&'static str, String)> {
 /// The lines of a fix, each with its label: `Now`, `Lasting`, or `Fix` if it has none.
 pub fn fixes(fix: &str) -> Vec<(&'static str, String)> {
     let mut steps: Vec<(&str, String)> = Vec::new();
-    for line in fix.split('\n') {
+    for line in fix.split('\n').filter(|line| !line.is_empty()) {
         let labelled = ["Now", "Lasting"].into_iter().find_map(|label| {
             Some((
                 label,

@@ -1,7 +1,7 @@
 //! Status lines: the `log` records of every thread, on stderr or in the TUI.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -17,7 +17,9 @@ const HELD_LINES: usize = 200;
 static LOGGER: Logger = Logger {
     stderr: OnceLock::new(),
     skipped: AtomicU64::new(0),
+    in_progress: AtomicBool::new(false),
     held: Mutex::new(None),
+    held_changed: AtomicBool::new(false),
 };
 
 /// A status line, already safe to show.
@@ -30,8 +32,11 @@ pub struct Message {
 struct Logger {
     stderr: OnceLock<Outlet>,
     skipped: AtomicU64,
+    /// A progress line is on the terminal.
+    in_progress: AtomicBool,
     /// The latest lines, while the TUI has the terminal.
     held: Mutex<Option<VecDeque<Message>>>,
+    held_changed: AtomicBool,
 }
 
 /// Installs the logger. One `-v` adds our debug lines and the kernel programs'; two, the libraries'.
@@ -47,14 +52,15 @@ pub fn init(verbosity: u8) {
     });
 }
 
-/// Keeps status lines off stderr, for [`held`] to give, until [`release`].
+/// Keeps status lines off stderr, for [`held_if_changed`] to give, until [`release`].
 pub fn hold() {
     LOGGER.held().get_or_insert_default();
 }
 
-/// The lines since [`hold`], oldest first.
-pub fn held() -> Vec<Message> {
-    LOGGER.held().iter().flatten().cloned().collect()
+/// The latest lines since [`hold`], oldest first, if there are any that it has not given yet.
+pub fn held_if_changed() -> Option<Vec<Message>> {
+    let changed = LOGGER.held_changed.swap(false, Ordering::Relaxed);
+    changed.then(|| LOGGER.held().iter().flatten().cloned().collect())
 }
 
 /// Goes back to stderr, and repeats there the warnings that were held.
@@ -72,6 +78,9 @@ pub fn release() {
 /// Replaces the terminal's current line with `text`, and leaves the cursor at its start.
 pub fn progress(text: &str) {
     if let (None, Some(stderr)) = (&*LOGGER.held(), LOGGER.stderr.get()) {
+        LOGGER
+            .in_progress
+            .store(!text.is_empty(), Ordering::Relaxed);
         stderr.offer(format!("\r\x1b[K{}\r", safe(text)).into_bytes(), 0);
     }
 }
@@ -93,8 +102,11 @@ impl Logger {
         };
         let skipped = self.skipped.swap(0, Ordering::Relaxed);
         let mut lines = String::new();
+        if self.in_progress.swap(false, Ordering::Relaxed) {
+            lines += "\x1b[K";
+        }
         if skipped > 0 {
-            lines = format!(
+            lines += &format!(
                 "{STATUS_PREFIX}{} not shown: stderr was stalled\n",
                 counted(skipped, "status line")
             );
@@ -133,6 +145,7 @@ impl Log for Logger {
                     held.pop_front();
                 }
                 held.push_back(message);
+                self.held_changed.store(true, Ordering::Relaxed);
             }
             None => self.print(&message),
         }

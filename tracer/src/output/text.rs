@@ -110,7 +110,8 @@ impl EventText {
         out
     }
 
-    fn headline(&self, event: &Event) -> String {
+    /// The first line of an event.
+    pub fn headline(&self, event: &Event) -> String {
         let plain = |text: Option<String>| text.map(|text| safe(&text).into_owned());
         let parts = [
             Some(phrases::clock(event.time)),
@@ -155,7 +156,7 @@ impl EventText {
         if self
             .fixes
             .get(fix)
-            .is_some_and(|last| now - last < REPEAT_FIX_AFTER)
+            .is_some_and(|last| (now - last).abs() < REPEAT_FIX_AFTER)
         {
             return false;
         }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 
-use super::{Cause, Event, Kind, Pod};
+use super::{Cause, Event, Fate, Kind, Pod};
 
 /// An address, with its port if the protocol has ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,6 +63,15 @@ impl Event {
                 || self.tcp.as_ref().is_some_and(|tcp| tcp.flags == "SYN,ACK"))
     }
 
+    /// Whether this is the timeout of a query or handshake that was last seen leaving the node.
+    pub fn left_node(&self) -> bool {
+        self.kind == Kind::Timeout
+            && match &self.lookup {
+                Some(lookup) => lookup.fate == Fate::LeftNode,
+                None => self.cause_id() == "lost-beyond-node",
+            }
+    }
+
     /// Both ends before and after NAT, and those of the outer packet.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         let original = self.original.map(|o| [o.src, o.dst]);
@@ -98,6 +107,15 @@ impl Event {
     pub fn cause_id(&self) -> &str {
         const UNKNOWN: &Cause = &Cause::UNKNOWN;
         self.cause.as_ref().unwrap_or(UNKNOWN).as_str()
+    }
+
+    /// What this record adds to [`super::Totals::seen`].
+    pub fn counts_as_seen(&self) -> u64 {
+        if self.kind == Kind::Answer {
+            0
+        } else {
+            self.count
+        }
     }
 
     /// When the last of the events that this record stands for happened.

@@ -143,6 +143,7 @@ pub struct Folded {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Netns {
+    #[serde(default)]
     pub inode: NetnsInode,
     /// Unlike the inode, never reused until the next boot.
     pub cookie: Option<u64>,
@@ -199,6 +200,7 @@ pub struct Dns {
     /// Whole, without a trailing dot, odd bytes as `\DDD`.
     pub name: Option<String>,
     pub qtype: Option<String>,
+    #[serde(default)]
     pub id: u16,
     /// Present when the packet is a reply, or the record is about one.
     pub rcode: Option<Rcode>,

@@ -111,3 +111,82 @@ pub fn run() -> Vec<Record> {
         Record::Summary(summary("node-a", 5)),
     ]
 }
+
+/// Property tests that try the same cases on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(53),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+/// Text made of what terminals, spreadsheets and Markdown act on.
+pub fn hostile_text() -> impl proptest::strategy::Strategy<Value = String> {
+    use proptest::prelude::*;
+    const PIECES: &[&str] = &[
+        "\x1b[2J",
+        "\x1b]0;x\x07",
+        "\u{9b}1A",
+        "\r",
+        "\n",
+        "\t",
+        "\x08",
+        "\0",
+        "\x7f",
+        "\u{202e}",
+        "\u{2028}",
+        "=1+1",
+        "+",
+        "-",
+        "@all",
+        ",",
+        ";",
+        "\"",
+        "\\",
+        " ",
+        "`",
+        "```",
+        "|",
+        "<img src=x>",
+        "[a](http://b)",
+        "# ",
+        "名",
+        "e\u{301}",
+        "{\"type\":\"drop\"}",
+        "a",
+    ];
+    prop::collection::vec(prop::sample::select(PIECES), 1..8).prop_map(|pieces| pieces.concat())
+}
+
+/// A drop with `name` in every field that a packet, a pod or a rule can choose.
+pub fn named(name: &str) -> Event {
+    let pod = json!({"namespace": name, "name": name, "uid": name, "workload": name});
+    let rule = json!({"table": name, "chain": name, "rule": name, "comment": name, "owner": name});
+    let mut value = json!(rule_drop());
+    for field in [
+        "node",
+        "interface",
+        "out_interface",
+        "reason",
+        "location",
+        "cause",
+        "explanation",
+        "malformed",
+        "errno",
+        "proto",
+    ] {
+        value[field] = json!(name);
+    }
+    value["fix"] = json!(format!("Now: {}", name.replace('\n', "")));
+    value["stack"] = json!([name]);
+    value["evidence"] = json!({name: name});
+    value["netns"]["name"] = json!(name);
+    value["dns"]["name"] = json!(name);
+    value["process"]["name"] = json!(name);
+    value["service"] = json!({"namespace": name, "name": name});
+    value["netfilter"] = json!({"chain": name, "rule": name, "candidates": [rule]});
+    (value["pod"], value["src_pod"], value["dst_pod"]) = (pod.clone(), pod.clone(), pod);
+    event(value)
+}

@@ -1,5 +1,6 @@
-//! Everywhere that the records of one run go.
+//! Everywhere that the records of one run go: files, stdout or the TUI, and metrics.
 
+mod live;
 mod stream;
 
 use std::net::SocketAddr;
@@ -8,102 +9,212 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use self::live::Live;
 use self::stream::Stream;
-use super::EXIT_FINDINGS;
 use super::output_args::{Mode, OutputArgs};
+use crate::findings::Report;
 use crate::output::files::CaptureFile;
-use crate::output::phrases;
-use crate::record::capture::Line;
-use crate::record::{Kind, Record};
+use crate::output::report;
+use crate::output::text::Ink;
+use crate::record::Record;
+use crate::record::capture::{Item, Line};
+pub use crate::tui::Pace;
+use crate::tui::Tui;
 
-/// Where the records come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
-    Live,
-    Replay,
+enum Screen {
+    Stream(Box<Stream>),
+    Tui(Tui),
+    None,
 }
 
 pub struct Session {
     files: Vec<CaptureFile>,
-    stream: Stream,
+    screen: Screen,
+    live: Option<Live>,
+    /// How many more events `-c` allows, and the failures that came after the last.
     room: u64,
+    left_out: u64,
     duration: Option<Duration>,
     started: Option<Instant>,
-    left_out: u64,
-    failed: bool,
     fail_on_findings: bool,
+    has_failures: bool,
 }
 
 impl Session {
     pub(super) fn open(args: &OutputArgs, mode: Mode, pace: Pace) -> Result<Self> {
         Ok(Self {
             files: args.open_files()?,
-            stream: match mode {
-                Mode::Json => Stream::json(pace)?,
-                Mode::Text | Mode::Tui => Stream::text(pace, args.stack)?,
+            screen: match mode {
+                Mode::Text => Screen::Stream(Stream::text(pace, args.stack)?.into()),
+                Mode::Json => Screen::Stream(Stream::json(pace)?.into()),
+                Mode::Tui => Screen::Tui(Tui::new(pace)),
+                Mode::None => Screen::None,
             },
+            live: (pace == Pace::Live).then(|| Live::new(mode)),
             room: args.count.unwrap_or(u64::MAX),
+            left_out: 0,
             duration: args.duration,
             started: None,
-            left_out: 0,
-            failed: false,
             fail_on_findings: args.fail_on_findings,
+            has_failures: false,
         })
     }
 
-    pub fn write(&mut self, mut record: Record) -> Result<()> {
-        if let Some(totals) = record.totals_mut() {
-            totals.leave_out(self.left_out);
-        }
-        match &record {
-            Record::Header(header) => {
-                self.started = Some(Instant::now());
-                log::info!("watching {} on {}", phrases::scope(header), header.node);
-            }
-            Record::Event(event) if self.room == 0 => {
-                self.left_out += if event.kind == Kind::Answer {
-                    0
-                } else {
-                    event.count
-                };
-                return Ok(());
-            }
-            Record::Event(event) => {
-                self.room -= 1;
-                self.failed |= event.is_failure();
-            }
-            Record::Summary(summary) => log::info!("{}", phrases::totals(&summary.totals, false)),
-            Record::Stats(_) => {}
-        }
-        let line = Line::from(record);
-        self.files
-            .iter_mut()
-            .try_for_each(|file| file.write(&line))?;
-        self.stream.write(&line)
+    pub(super) fn serve_metrics(&mut self, address: SocketAddr) -> Result<()> {
+        self.live
+            .as_mut()
+            .map_or(Ok(()), |live| live.serve_metrics(address))
     }
 
-    pub fn observe_latency(&mut self, _resolver: SocketAddr, _latency: Duration) {}
+    /// Never waits for a terminal or a pipe in a live run.
+    pub fn write(&mut self, record: Record) -> Result<()> {
+        self.write_line(0, record.into())
+    }
 
+    /// Takes an item of capture number `source`.
+    pub(super) fn replay(&mut self, source: usize, item: Item) -> Result<()> {
+        match item {
+            Item::Record(line) => self.write_line(source, line),
+            Item::Damage(_) => Ok(()),
+            Item::Unknown(json) => {
+                self.files
+                    .iter_mut()
+                    .try_for_each(|file| file.write_unknown(&json))?;
+                match &mut self.screen {
+                    Screen::Stream(stream) if stream.ink().is_none() => stream.write_bytes(json),
+                    _ => Ok(()),
+                }
+            }
+        }
+    }
+
+    pub(super) fn show_progress(&mut self, text: String) {
+        if let Screen::Tui(tui) = &mut self.screen {
+            tui.show_progress(text);
+        }
+    }
+
+    /// Notes how long a resolver took to answer. It costs a branch when metrics are off.
+    pub fn observe_latency(&mut self, resolver: SocketAddr, latency: Duration) {
+        if let Some(Live {
+            metrics: Some(metrics),
+            ..
+        }) = &mut self.live
+        {
+            metrics.observe_latency(resolver, latency);
+        }
+    }
+
+    /// After this, the files hold all that was written, even if the process is killed.
     pub fn flush(&mut self) -> Result<()> {
         self.files.iter_mut().try_for_each(CaptureFile::flush)?;
-        self.stream.flush()
+        match &mut self.screen {
+            Screen::Stream(stream) => stream.flush(),
+            Screen::Tui(_) | Screen::None => Ok(()),
+        }
     }
 
+    /// Whether `-c` or `-d` is reached, the user has quit, or the reader of stdout has gone.
     pub fn should_stop(&self) -> bool {
         let expired = self
             .started
             .zip(self.duration)
             .is_some_and(|(started, duration)| started.elapsed() >= duration);
-        self.room == 0 || expired || self.stream.is_closed()
+        let abandoned = match &self.screen {
+            Screen::Stream(stream) => stream.is_closed(),
+            Screen::Tui(tui) => tui.has_quit(),
+            Screen::None => false,
+        };
+        self.room == 0 || expired || abandoned
     }
 
+    /// Closes the files first, and then gives the screen its last words.
     pub fn finish(mut self) -> Result<ExitCode> {
         self.files.drain(..).try_for_each(CaptureFile::close)?;
-        self.stream.finish()?;
-        Ok(if self.failed && self.fail_on_findings {
-            ExitCode::from(EXIT_FINDINGS)
-        } else {
-            ExitCode::SUCCESS
-        })
+        let report = self
+            .live
+            .filter(|_| self.started.is_some())
+            .map(|live| live.findings.report());
+        match self.screen {
+            Screen::Stream(stream) => conclude(*stream, report)?,
+            Screen::Tui(tui) => {
+                tui.finish()?;
+                conclude(Stream::text(Pace::Live, false)?, report)?;
+            }
+            Screen::None => report.iter().for_each(log_report),
+        }
+        Ok(super::exit_code(self.fail_on_findings && self.has_failures))
     }
+
+    fn write_line(&mut self, source: usize, mut line: Line) -> Result<()> {
+        self.started.get_or_insert_with(Instant::now);
+        match &mut line.record {
+            Record::Event(event) if self.room == 0 => {
+                self.left_out += event.counts_as_seen();
+                return Ok(());
+            }
+            Record::Event(event) => {
+                self.room -= 1;
+                self.has_failures |= event.is_failure();
+            }
+            Record::Header(_) => {}
+            Record::Stats(stats) => stats.totals.leave_out(self.left_out),
+            Record::Summary(summary) => {
+                summary.totals.leave_out(self.left_out);
+                if let Some(stats) = self
+                    .live
+                    .as_mut()
+                    .and_then(|live| live.skipped_stats.take())
+                {
+                    self.store(&Record::Stats(stats).into())?;
+                }
+            }
+        }
+        if let Screen::Tui(tui) = &mut self.screen {
+            tui.start()?;
+        }
+        if self.live.as_mut().is_none_or(|live| live.add(&line.record)) {
+            self.store(&line)?;
+        }
+        if let Screen::Tui(tui) = &mut self.screen {
+            tui.send(source, line);
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, line: &Line) -> Result<()> {
+        self.files
+            .iter_mut()
+            .try_for_each(|file| file.write(line))?;
+        match &mut self.screen {
+            Screen::Stream(stream) => stream.write(line),
+            Screen::Tui(_) | Screen::None => Ok(()),
+        }
+    }
+}
+
+/// The summary follows the records in text, and stays out of JSON.
+fn conclude(mut stream: Stream, report: Option<Report>) -> Result<()> {
+    if let (Some(report), Some(ink)) = (&report, stream.ink()) {
+        stream.write_bytes(
+            format!(
+                "\n{}",
+                report::text::render(report, super::report::TOP, ink)
+            )
+            .into_bytes(),
+        )?;
+    }
+    stream.finish()?;
+    report
+        .iter()
+        .filter(|_| stream.ink().is_none() && !stream.is_closed())
+        .for_each(log_report);
+    Ok(())
+}
+
+fn log_report(report: &Report) {
+    let text = report::text::render(report, super::report::TOP, Ink::default());
+    text.lines()
+        .filter(|line| !line.is_empty())
+        .for_each(|line| log::info!("{line}"));
 }

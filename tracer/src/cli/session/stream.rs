@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow};
 use super::Pace;
 use crate::output::outlet::Outlet;
 use crate::output::text::{EventText, Ink, wants_colour};
+use crate::record::Record;
 use crate::record::capture::Line;
-use crate::record::{Kind, Record};
 use crate::text::counted;
 
 const QUEUE_BYTES: usize = 4 << 20;
@@ -89,11 +89,7 @@ impl Stream {
                         );
                     }
                     self.not_shown += 1;
-                    self.failures_not_shown += if event.kind == Kind::Answer {
-                        0
-                    } else {
-                        event.count
-                    };
+                    self.failures_not_shown += event.counts_as_seen();
                 }
                 Ok(())
             }

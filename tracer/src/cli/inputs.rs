@@ -1,0 +1,173 @@
+//! The captures that `read` and `report` are given, as one stream.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use clap::ValueHint;
+
+use super::progress::Progress;
+use super::{FilterArgs, UsageError};
+use crate::record::Record;
+use crate::record::capture::{Item, Merge, Narrow, Reader, Unknowns};
+use crate::text::counted;
+
+/// Damaged lines past this many are only counted.
+const MAX_WARNINGS: u64 = 20;
+
+#[derive(Debug, clap::Args)]
+pub struct InputArgs {
+    /// Captures in JSON Lines, plain or gzipped; - is stdin
+    #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+/// Merged and filtered. It reports damage itself, and passes it on.
+pub struct Inputs {
+    merge: Merge,
+    narrow: Narrow,
+    is_filtered: bool,
+    /// The device and inode of each.
+    identities: Vec<(u64, u64)>,
+    pub progress: Progress,
+    events: u64,
+    matched: u64,
+    damaged: u64,
+    unknown: u64,
+}
+
+impl InputArgs {
+    pub fn open(&self, unknowns: Unknowns) -> Result<Inputs> {
+        let mut progress = Progress::default();
+        let (mut readers, mut identities) = (Vec::new(), Vec::new());
+        for path in &self.files {
+            let (name, file) = open_file(path)?;
+            let metadata = file.metadata()?;
+            if metadata.is_dir() {
+                bail!("{name} is a folder; name the captures in it, as in {name}/*.jsonl");
+            }
+            if identities.contains(&(metadata.dev(), metadata.ino())) {
+                log::warn!("{name} is given twice, and read once");
+                continue;
+            }
+            identities.push((metadata.dev(), metadata.ino()));
+            let reader = Reader::open(
+                &name,
+                progress.watch(file, metadata.is_file().then_some(metadata.len())),
+                unknowns,
+            )?;
+            if reader.is_empty() {
+                log::warn!("{name} holds no records");
+            }
+            readers.push(reader);
+        }
+        let filter = self.filter.replay_filter();
+        let is_filtered = !filter.is_empty();
+        Ok(Inputs {
+            merge: Merge::new(readers),
+            narrow: Narrow::new(filter),
+            is_filtered,
+            identities,
+            progress,
+            events: 0,
+            matched: 0,
+            damaged: 0,
+            unknown: 0,
+        })
+    }
+}
+
+fn open_file(path: &Path) -> Result<(String, File)> {
+    if path == Path::new("-") {
+        if io::stdin().is_terminal() {
+            bail!(UsageError::new(
+                "- reads a capture from stdin, which is a terminal; pipe one in, or name a file"
+            ));
+        }
+        return Ok((
+            "stdin".into(),
+            io::stdin().as_fd().try_clone_to_owned()?.into(),
+        ));
+    }
+    let name = path.display().to_string();
+    let file = File::open(path).map_err(|error| {
+        let remedy = match error.raw_os_error() {
+            Some(libc::EACCES) => {
+                "; a capture is private to the user who made it, so use sudo or chown it"
+            }
+            Some(libc::EMFILE) => "; raise `ulimit -n`, or join the files with cat",
+            _ => "",
+        };
+        anyhow!("cannot open {name}: {error}{remedy}")
+    })?;
+    Ok((name, file))
+}
+
+impl Inputs {
+    pub fn includes(&self, path: &Path) -> bool {
+        path.metadata()
+            .is_ok_and(|metadata| self.identities.contains(&(metadata.dev(), metadata.ino())))
+    }
+
+    fn admit(&mut self, item: &mut Item) -> bool {
+        match item {
+            Item::Record(line) => {
+                let stays = self.narrow.apply(&mut line.record);
+                if matches!(line.record, Record::Event(_)) {
+                    self.events += 1;
+                    self.matched += u64::from(stays);
+                }
+                stays
+            }
+            Item::Unknown(_) => {
+                self.unknown += 1;
+                !self.is_filtered
+            }
+            Item::Damage(what) => {
+                self.damaged += 1;
+                if self.damaged <= MAX_WARNINGS {
+                    log::warn!("{what}");
+                }
+                true
+            }
+        }
+    }
+
+    fn sum_up(&self) {
+        if self.damaged > MAX_WARNINGS {
+            log::warn!("{} could not be read in all", counted(self.damaged, "line"));
+        }
+        if self.unknown > 0 {
+            log::info!(
+                "{} of a type from a later release can be copied to JSON, but not shown",
+                counted(self.unknown, "record")
+            );
+        }
+        if self.events > 0 && self.matched == 0 {
+            log::info!(
+                "the filters match none of the {}",
+                counted(self.events, "record")
+            );
+        }
+    }
+}
+
+impl Iterator for Inputs {
+    /// An item, with the index of its capture.
+    type Item = Result<(usize, Item)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while let Some(mut next) = self.merge.next() {
+            if next.as_mut().map_or(true, |(_, item)| self.admit(item)) {
+                return Some(next);
+            }
+        }
+        self.sum_up();
+        None
+    }
+}

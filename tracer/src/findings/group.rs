@@ -1,0 +1,242 @@
+//! The failures that share a cause and a remedy.
+
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Tally;
+use super::runs::RunId;
+use crate::record::{End, Event, Kind, Severity};
+
+/// A later sample replaces an equally good one after this long: its fix may name a newer process.
+const SAMPLE_AGE: SignedDuration = SignedDuration::from_secs(10);
+const RECENT_TIMEOUTS: usize = 128;
+
+/// The same for the same failure in any capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId(u64);
+
+impl GroupId {
+    /// Failures belong together when one change would end them all: they share the cause and the
+    /// thing at fault, which is a name, a server, a rule or a place.
+    pub(super) fn of(event: &Event) -> Self {
+        let mut key = DefaultHasher::new();
+        let cause = event.cause_id();
+        cause.hash(&mut key);
+        let rule = event
+            .netfilter
+            .as_ref()
+            .filter(|netfilter| netfilter.at.chain.is_some() || !netfilter.candidates.is_empty());
+        match (cause, event.kind, rule) {
+            ("name-not-found", ..) => event.qname().map(str::to_ascii_lowercase).hash(&mut key),
+            ("service-no-endpoints", ..) => {
+                event.first_destination().map(|end| end.ip).hash(&mut key)
+            }
+            (_, _, Some(netfilter)) => {
+                for rule in [&netfilter.at].into_iter().chain(&netfilter.candidates) {
+                    (&rule.table, &rule.chain, &rule.rule).hash(&mut key);
+                }
+            }
+            ("no-listener" | "socket-buffer-full" | "stale-conntrack", ..)
+                if !event.is_dropped_reply() =>
+            {
+                event.destination().hash(&mut key);
+            }
+            (_, Kind::Drop, _) => {
+                if cause == "unknown" {
+                    (&event.reason, &event.location).hash(&mut key);
+                }
+                match event.netns.as_ref().map(|netns| (&netns.name, netns.inode)) {
+                    Some((Some(name), _)) => name.hash(&mut key),
+                    netns => (&event.node, netns).hash(&mut key),
+                }
+                event
+                    .vpn
+                    .as_ref()
+                    .and_then(|vpn| Some(&vpn.peer.as_ref()?.key))
+                    .hash(&mut key);
+            }
+            (_, kind, _) => {
+                (
+                    kind,
+                    &event.errno,
+                    event.lookup.as_ref().map(|lookup| &lookup.fate),
+                )
+                    .hash(&mut key);
+                match event.tunnel.as_ref().filter(|_| event.left_node()) {
+                    Some(tunnel) => tunnel.dst.hash(&mut key),
+                    None => event.destination().hash(&mut key),
+                }
+            }
+        }
+        Self(key.finish())
+    }
+
+    pub(super) fn rest(cause: &str) -> Self {
+        let mut key = DefaultHasher::new();
+        cause.hash(&mut key);
+        Self(key.finish())
+    }
+}
+
+/// What a group keeps of one record, so that it can be taken out again.
+#[derive(Clone, Debug)]
+pub(super) struct Share {
+    pub run: RunId,
+    time: Timestamp,
+    node: Option<String>,
+    pod: Option<String>,
+    name: Option<String>,
+    source: Option<IpAddr>,
+    destination: Option<End>,
+}
+
+impl Share {
+    pub fn of(run: RunId, event: &Event) -> Self {
+        Self {
+            run,
+            time: event.time,
+            node: event.node.clone(),
+            pod: event.pod.as_ref().map(ToString::to_string),
+            name: event.qname().map(str::to_owned),
+            source: event.src,
+            destination: event.destination(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub id: GroupId,
+    /// It holds all that a cause had no more groups for, so its sample speaks only for itself.
+    pub is_rest: bool,
+    pub count: u64,
+    pub severity: Severity,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub sample: Arc<Event>,
+    pub nodes: Tally<String, 500>,
+    pub pods: Tally<String, 100>,
+    pub names: Tally<String, 16>,
+    pub sources: Tally<IpAddr, 16>,
+    pub destinations: Tally<End, 16>,
+    /// The nodes that saw these failures only as timeouts, and how many.
+    pub joined_nodes: Tally<String, 500>,
+    pub joined: u64,
+    pub(super) runs: Tally<RunId, 500>,
+    /// The latest timeouts that nothing has explained: first time, last time and count.
+    pub(super) timeouts: VecDeque<(Timestamp, Timestamp, u64)>,
+}
+
+impl Group {
+    pub(super) fn new(id: GroupId, is_rest: bool, event: &Event) -> Self {
+        Self {
+            id,
+            is_rest,
+            count: 0,
+            severity: event.severity,
+            first: event.time,
+            last: event.time,
+            sample: Arc::new(event.clone()),
+            nodes: Tally::default(),
+            pods: Tally::default(),
+            names: Tally::default(),
+            sources: Tally::default(),
+            destinations: Tally::default(),
+            joined_nodes: Tally::default(),
+            joined: 0,
+            runs: Tally::default(),
+            timeouts: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn add(&mut self, run: RunId, event: &Event) {
+        let quality = |event: &Event| (event.severity, event.confidence, event.fix.is_some());
+        let is_old = event.time.duration_since(self.sample.time) > SAMPLE_AGE;
+        if self.count == 0 || (quality(event), is_old) > (quality(&self.sample), false) {
+            self.sample = Arc::new(event.clone());
+        }
+        if self.count == 0 {
+            (self.first, self.last) = (event.time, event.time);
+        }
+        let count = event.count;
+        self.count = self.count.saturating_add(count);
+        self.severity = self.severity.max(event.severity);
+        self.first = self.first.min(event.time);
+        self.last = self.last.max(event.last_time());
+        self.runs.add(&run, count);
+        event
+            .node
+            .iter()
+            .for_each(|node| self.nodes.add(node, count));
+        event
+            .pod
+            .iter()
+            .for_each(|pod| self.pods.add(&pod.to_string(), count));
+        event
+            .qname()
+            .into_iter()
+            .for_each(|name| self.names.add(name, count));
+        event
+            .src
+            .iter()
+            .for_each(|source| self.sources.add(source, count));
+        event
+            .destination()
+            .iter()
+            .for_each(|end| self.destinations.add(end, count));
+        if event.kind == Kind::Timeout {
+            if self.timeouts.len() == RECENT_TIMEOUTS {
+                self.timeouts.pop_front();
+            }
+            self.timeouts
+                .push_back((event.time, event.last_time(), count));
+        }
+    }
+
+    /// Takes out timeouts that another record has explained.
+    pub(super) fn retract(&mut self, timeout: &Share, count: u64) {
+        self.count = self.count.saturating_sub(count);
+        self.runs.subtract(&timeout.run, count);
+        timeout
+            .node
+            .iter()
+            .for_each(|node| self.nodes.subtract(node, count));
+        timeout
+            .pod
+            .iter()
+            .for_each(|pod| self.pods.subtract(pod, count));
+        timeout
+            .name
+            .iter()
+            .for_each(|name| self.names.subtract(name, count));
+        timeout
+            .source
+            .iter()
+            .for_each(|source| self.sources.subtract(source, count));
+        timeout
+            .destination
+            .iter()
+            .for_each(|end| self.destinations.subtract(end, count));
+        if let Some((.., left)) = self
+            .timeouts
+            .iter_mut()
+            .rfind(|(time, _, left)| *time == timeout.time && *left > 0)
+        {
+            *left = left.saturating_sub(count);
+        }
+    }
+
+    /// Adds who suffered another node's timeouts, which this group has already counted.
+    pub(super) fn adopt(&mut self, timeout: &Share, count: u64) {
+        self.joined = self.joined.saturating_add(count);
+        if let Some(node) = &timeout.node {
+            self.nodes.add(node, count);
+            self.joined_nodes.add(node, count);
+        }
+        timeout.pod.iter().for_each(|pod| self.pods.add(pod, count));
+    }
+}

@@ -1,0 +1,257 @@
+//! Finds the records that tell of the same lookup, so that it is counted once, where it died.
+
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+
+use super::group::{GroupId, Share};
+use super::runs::RunId;
+use crate::record::{Event, Kind};
+
+/// How far apart two records of one lookup may be: a long timeout, and some clock skew.
+const WINDOW_SECONDS: i64 = 30;
+/// How far apart a folded record and the timeouts that it explains may be. Only skew is allowed
+/// for, because they share no more than a server.
+const SKEW_SECONDS: i64 = 10;
+const MAX_SIGHTINGS: usize = 20_000;
+/// How many of the latest records under one key are looked at.
+const MAX_CANDIDATES: usize = 256;
+
+/// How far along the packet's way a record was made. The deeper one explains the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Depth {
+    LeftSender,
+    LeftInTunnel,
+    PassedThrough,
+    Arrived,
+    Dropped,
+}
+
+#[derive(Clone, Debug)]
+struct Sighting {
+    run: RunId,
+    group: GroupId,
+    depth: Depth,
+    /// In seconds.
+    from: i64,
+    until: i64,
+    is_folded: bool,
+    /// The client's port, for a SYN-ACK, whose sequence number is not the SYN's.
+    reply_port: Option<u16>,
+    sport: Option<u16>,
+    ends: [Option<IpAddr>; 4],
+    /// The lookup's own key, and its server's.
+    keys: [Option<u64>; 2],
+    count: u64,
+    /// How many of its events no deeper record has explained. Only a timeout has a share.
+    unexplained: u64,
+    share: Option<Arc<Share>>,
+    /// How many timeouts it has explained, by run: each node on the way may have its own.
+    spent: Vec<(RunId, u64)>,
+}
+
+/// `count` timeouts in one group are the same lookups as failures in another.
+pub(super) struct Joined {
+    pub from: GroupId,
+    pub to: GroupId,
+    pub timeout: Arc<Share>,
+    pub count: u64,
+    pub across_nodes: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Joins {
+    sightings: VecDeque<Sighting>,
+    /// The serial number of the first sighting.
+    base: usize,
+    /// Serial numbers, oldest first, by key and by whether they are drops.
+    index: FxHashMap<(u64, bool), VecDeque<usize>>,
+    /// A second run has been seen.
+    several: bool,
+}
+
+impl Joins {
+    pub fn add(&mut self, run: RunId, group: GroupId, event: &Event) -> Vec<Joined> {
+        let Some(mut new) = Sighting::of(run, group, event) else {
+            return Vec::new();
+        };
+        self.expire(event.time);
+        self.several |= self.sightings.back().is_some_and(|last| last.run != run);
+        let is_drop = new.depth == Depth::Dropped;
+        let mut joined = Vec::new();
+        for (key, exact) in new.keys.into_iter().zip([true, false]) {
+            for drops in [true, false] {
+                // Within one run, the only join is of a drop with the timeout written before it.
+                let wanted = if self.several {
+                    !(is_drop && drops)
+                } else {
+                    exact && is_drop && !drops
+                };
+                let Some(serials) = key
+                    .filter(|_| wanted)
+                    .and_then(|key| self.index.get(&(key, drops)))
+                else {
+                    continue;
+                };
+                for serial in serials.range(serials.len().saturating_sub(MAX_CANDIDATES)..) {
+                    let old = &mut self.sightings[serial - self.base];
+                    if old.is_same_lookup(&new, exact) {
+                        joined.extend(if old.depth < new.depth {
+                            new.explain(old)
+                        } else {
+                            old.explain(&mut new)
+                        });
+                    }
+                }
+            }
+        }
+        for key in new.keys.into_iter().flatten() {
+            self.index
+                .entry((key, is_drop))
+                .or_default()
+                .push_back(self.base + self.sightings.len());
+        }
+        self.sightings.push_back(new);
+        joined
+    }
+
+    fn expire(&mut self, now: Timestamp) {
+        let mut surplus = (self.sightings.len() + 1).saturating_sub(MAX_SIGHTINGS);
+        while let Some(old) = self
+            .sightings
+            .pop_front_if(|old| surplus > 0 || old.until + 2 * WINDOW_SECONDS < now.as_second())
+        {
+            surplus = surplus.saturating_sub(1);
+            self.base += 1;
+            for key in old
+                .keys
+                .into_iter()
+                .flatten()
+                .map(|key| (key, old.depth == Depth::Dropped))
+            {
+                if self
+                    .index
+                    .get_mut(&key)
+                    .is_some_and(|serials| serials.pop_front().is_some() && serials.is_empty())
+                {
+                    self.index.remove(&key);
+                }
+            }
+        }
+    }
+}
+
+impl Sighting {
+    fn of(run: RunId, group: GroupId, event: &Event) -> Option<Self> {
+        let depth = match event.kind {
+            Kind::Drop => Depth::Dropped,
+            Kind::Timeout if !event.left_node() => Depth::Arrived,
+            Kind::Timeout if event.process.is_some() => Depth::LeftSender,
+            Kind::Timeout if event.tunnel.is_some() => Depth::LeftInTunnel,
+            Kind::Timeout => Depth::PassedThrough,
+            _ => return None,
+        };
+        let is_reply = event.is_dropped_reply();
+        let own = match (&event.dns, &event.tcp) {
+            // Resolvers may vary the case of a name on the way.
+            (Some(dns), _) => hash((dns.id, dns.name.as_deref().map(str::to_ascii_lowercase))),
+            (None, Some(tcp)) => hash(tcp.seq),
+            (None, None) => return None,
+        };
+        // The server as the wire between two nodes has it: after the sender's NAT, and before the
+        // receiver's.
+        let server = match (is_reply, event.left_node()) {
+            (true, _) => event.source(),
+            (false, true) => event.destination(),
+            (false, false) => event.first_destination(),
+        };
+        Some(Self {
+            run,
+            group,
+            depth,
+            from: event.time.as_second(),
+            until: event.last_time().as_second(),
+            is_folded: event.count > 1,
+            reply_port: event.dport.filter(|_| is_reply && event.dns.is_none()),
+            sport: event.sport,
+            ends: [
+                event.src,
+                event.dst,
+                event.original.map(|o| o.src),
+                event.original.map(|o| o.dst),
+            ],
+            keys: [Some(own), server.map(|server| hash((&event.proto, server)))],
+            count: event.count,
+            unexplained: event.count,
+            share: (event.kind == Kind::Timeout).then(|| Arc::new(Share::of(run, event))),
+            spent: Vec::new(),
+        })
+    }
+
+    /// `self` came first. They share the lookup's own key if `exact`, else only its server.
+    fn is_same_lookup(&self, new: &Self, exact: bool) -> bool {
+        let gap = (self.from - new.until).max(new.from - self.until);
+        let related = if exact {
+            gap <= WINDOW_SECONDS
+                && self
+                    .ends
+                    .iter()
+                    .any(|end| end.is_some() && new.ends.contains(end))
+        } else {
+            let answers = |reply: &Self, syn: &Self| {
+                reply.reply_port.is_some() && reply.reply_port == syn.sport
+            };
+            gap <= SKEW_SECONDS
+                && (self.is_folded || new.is_folded || answers(self, new) || answers(new, self))
+        };
+        let (shallow, deep) = (self.depth.min(new.depth), self.depth.max(new.depth));
+        let late_drop = exact && new.depth == Depth::Dropped;
+        related
+            && shallow != deep
+            && if self.run == new.run {
+                late_drop
+            } else {
+                shallow < Depth::Arrived
+            }
+    }
+
+    fn explain(&mut self, timeout: &mut Self) -> Option<Joined> {
+        let share = timeout.share.as_ref().filter(|_| timeout.unexplained > 0)?;
+        let at = self
+            .spent
+            .iter()
+            .position(|(run, _)| *run == timeout.run)
+            .unwrap_or_else(|| {
+                self.spent.push((timeout.run, 0));
+                self.spent.len() - 1
+            });
+        // A folded record speaks for several senders; it cannot give each its whole count.
+        let spent = if self.is_folded {
+            self.spent
+                .iter()
+                .fold(0, |sum: u64, (_, count)| sum.saturating_add(*count))
+        } else {
+            self.spent[at].1
+        };
+        let count = timeout.unexplained.min(self.count.saturating_sub(spent));
+        self.spent[at].1 += count;
+        timeout.unexplained -= count;
+        (count > 0).then(|| Joined {
+            from: timeout.group,
+            to: self.group,
+            timeout: Arc::clone(share),
+            count,
+            across_nodes: self.run != timeout.run,
+        })
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,127 @@
+//! Records grouped into findings and ranked, across nodes. Memory is bounded, whatever comes in.
+
+mod coverage;
+mod group;
+mod join;
+mod report;
+mod runs;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+pub use self::group::{Group, GroupId};
+use self::join::Joins;
+pub use self::report::{Capture, Finding, Report};
+pub use self::runs::Run;
+use self::runs::Runs;
+pub use self::tally::Tally;
+use crate::record::{Event, Record};
+
+/// Past these, a cause's further failures share one group.
+const GROUPS_PER_CAUSE: usize = 50;
+const GROUPS: usize = 1000;
+/// Past this, which only a hostile capture reaches, so do all further causes'.
+const CAUSES: usize = 200;
+
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    groups: FxHashMap<GroupId, Group>,
+    per_cause: FxHashMap<String, usize>,
+    runs: Runs,
+    joins: Joins,
+}
+
+impl Findings {
+    /// Takes the next record of capture number `source`. Returns the group that a failure went to.
+    pub fn add(&mut self, source: usize, record: &Record) -> Option<GroupId> {
+        match record {
+            Record::Event(event) => return self.add_event(source, event),
+            Record::Header(header) => self.runs.begin(source, header),
+            Record::Stats(stats) => self.runs.of(source, &stats.node).1.add_stats(stats),
+            Record::Summary(summary) => self.runs.of(source, &summary.node).1.end(summary),
+        }
+        None
+    }
+
+    pub fn add_event(&mut self, source: usize, event: &Event) -> Option<GroupId> {
+        let (run, figures) = self
+            .runs
+            .of(source, event.node.as_deref().unwrap_or_default());
+        figures.add_event(event);
+        if !event.is_failure() {
+            return None;
+        }
+        let id = self.place(event);
+        self.groups.get_mut(&id)?.add(run, event);
+        for joined in self.joins.add(run, id, event) {
+            if let Some(group) = self.groups.get_mut(&joined.from) {
+                group.retract(&joined.timeout, joined.count);
+            }
+            if let Some(group) = self
+                .groups
+                .get_mut(&joined.to)
+                .filter(|_| joined.across_nodes)
+            {
+                group.adopt(&joined.timeout, joined.count);
+            }
+        }
+        Some(id)
+    }
+
+    /// Notes that part of capture number `source` could not be read.
+    pub fn add_damage(&mut self, source: usize) {
+        self.runs.damage(source);
+    }
+
+    /// Worst first: errors before warnings, then by count.
+    pub fn ranked(&self) -> Vec<&Group> {
+        let mut groups: Vec<_> = self
+            .groups
+            .values()
+            .filter(|group| group.count > 0)
+            .collect();
+        groups.sort_by_key(|group| {
+            (
+                Reverse((group.severity, group.count)),
+                group.first,
+                group.id,
+            )
+        });
+        groups
+    }
+
+    pub fn group(&self, id: GroupId) -> Option<&Group> {
+        self.groups.get(&id)
+    }
+
+    pub fn runs(&self) -> &[Run] {
+        self.runs.all()
+    }
+
+    /// The group for an event, which is made if need be.
+    fn place(&mut self, event: &Event) -> GroupId {
+        let id = GroupId::of(event);
+        if self.groups.contains_key(&id) {
+            return id;
+        }
+        let cause = event.cause_id();
+        let (id, is_rest) = if self.per_cause.len() >= CAUSES && !self.per_cause.contains_key(cause)
+        {
+            (GroupId::rest(""), true)
+        } else {
+            let groups = self.per_cause.entry(cause.to_owned()).or_default();
+            let is_rest =
+                *groups >= GROUPS_PER_CAUSE || (*groups > 0 && self.groups.len() >= GROUPS);
+            *groups += usize::from(!is_rest);
+            (if is_rest { GroupId::rest(cause) } else { id }, is_rest)
+        };
+        self.groups
+            .entry(id)
+            .or_insert_with(|| Group::new(id, is_rest, event));
+        id
+    }
+}

@@ -1,0 +1,186 @@
+//! Findings as they are shown. `report -o json` is these types.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::coverage::{Verdict, judge};
+use super::{Findings, Group, Run, Tally};
+use crate::record::{Asker, Confidence, Event, ResolverStats, Severity, Totals};
+use crate::text::{counted, listed, thousands};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// The sum of the findings' counts.
+    pub failures: u64,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    pub captures: Vec<Capture>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub cause: String,
+    pub severity: Severity,
+    pub confidence: Option<Confidence>,
+    pub count: u64,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    /// These lists are most affected first.
+    pub nodes: Vec<String>,
+    pub pods: Vec<String>,
+    pub names: Vec<String>,
+    pub sources: Vec<String>,
+    pub destinations: Vec<String>,
+    /// The names of the lists above that had more than they hold.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub truncated: Vec<&'static str>,
+    pub explanation: String,
+    /// Present when the far node's capture proves that the loss is on the way there or back.
+    pub between: Option<Between>,
+    /// Empty when there is none to give.
+    pub fix: String,
+    pub sample: Event,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Between {
+    pub from: Vec<String>,
+    pub to: String,
+}
+
+/// One run of the tracer.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize)]
+pub struct Capture {
+    pub node: String,
+    pub kernel: Option<String>,
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// It has its header and its summary, and the records that the summary counts.
+    pub complete: bool,
+    pub drops_only: bool,
+    pub totals: Option<Totals>,
+    pub resolvers: Vec<ResolverStats>,
+    pub askers: Vec<Asker>,
+}
+
+impl Findings {
+    pub fn report(&self) -> Report {
+        let findings: Vec<_> = self
+            .ranked()
+            .into_iter()
+            .map(|group| Finding::new(group, self.runs()))
+            .collect();
+        Report {
+            failures: findings
+                .iter()
+                .fold(0, |sum, finding| sum.saturating_add(finding.count)),
+            findings,
+            captures: self.runs().iter().map(Capture::new).collect(),
+        }
+    }
+}
+
+impl Finding {
+    pub fn new(group: &Group, runs: &[Run]) -> Self {
+        fn list<K: Ord + ToString, const N: usize>(tally: &Tally<K, N>) -> Vec<String> {
+            tally.ranked().into_iter().map(K::to_string).collect()
+        }
+        let sample = &*group.sample;
+        let overflows = [
+            ("nodes", group.nodes.overflowed()),
+            ("pods", group.pods.overflowed()),
+            ("names", group.names.overflowed()),
+            ("sources", group.sources.overflowed()),
+            ("destinations", group.destinations.overflowed()),
+        ];
+        let nodes = list(&group.nodes);
+        let mut between = None;
+        let mut sentences = Vec::new();
+        if group.is_rest {
+            sentences.push("These are too varied to list one by one. For example:".to_owned());
+        }
+        sentences.push(
+            sample
+                .explanation
+                .clone()
+                .unwrap_or_else(|| match &sample.reason {
+                    Some(reason) => format!("The kernel's reason was {reason}."),
+                    None => format!("The capture gives no explanation for this {}.", sample.kind),
+                }),
+        );
+        if group.joined > 0 {
+            let nodes = listed(
+                &list(&group.joined_nodes),
+                3,
+                group.joined_nodes.overflowed(),
+            );
+            let far = sample.node.as_deref().unwrap_or("another node");
+            sentences.push(format!(
+                "This happened on {far}, and explains {} on {nodes}.",
+                counted(group.joined, "timeout")
+            ));
+        }
+        match judge(group, runs) {
+            Some(Verdict::Between { far, count }) => {
+                let which = if count < group.count {
+                    format!("the {} sent meanwhile", thousands(count))
+                } else {
+                    "these".to_owned()
+                };
+                let near = listed(&nodes, 3, group.nodes.overflowed());
+                sentences.push(format!("{far} was watching and recorded no failure for {which}, so the loss is between {near} and {far}."));
+                between = Some(Between {
+                    from: nodes.clone(),
+                    to: far.to_owned(),
+                });
+            }
+            Some(Verdict::Unproven { far, why }) => {
+                sentences.push(format!(
+                    "The capture from {far} cannot show whether they got there: {why}."
+                ));
+            }
+            None => {}
+        }
+        Self {
+            cause: sample.cause_id().to_owned(),
+            severity: group.severity,
+            confidence: sample.confidence,
+            count: group.count,
+            first: group.first,
+            last: group.last,
+            nodes,
+            pods: list(&group.pods),
+            names: list(&group.names),
+            sources: list(&group.sources),
+            destinations: list(&group.destinations),
+            truncated: overflows
+                .into_iter()
+                .filter_map(|(name, overflowed)| overflowed.then_some(name))
+                .collect(),
+            explanation: sentences.join(" "),
+            between,
+            fix: sample.fix.clone().unwrap_or_default(),
+            sample: sample.clone(),
+        }
+    }
+}
+
+impl Capture {
+    fn new(run: &Run) -> Self {
+        let stats = run.stats.clone().unwrap_or_default();
+        Self {
+            node: run.node.clone(),
+            kernel: run.header.as_ref().map(|header| header.kernel.clone()),
+            from: run.span.map(|span| span.0),
+            until: run.span.map(|span| span.1),
+            complete: run.header.is_some() && run.ended && !run.has_gaps(),
+            drops_only: run.is_drops_only(),
+            totals: run.totals.map(|(_, totals)| totals),
+            resolvers: stats.resolvers,
+            askers: stats.askers,
+        }
+    }
+}

@@ -1,0 +1,322 @@
+use jiff::SignedDuration;
+
+use super::*;
+use crate::record::{Cause, Fate, Folded, Header, Kind, Proto, Severity, Summary, Tcp, samples};
+
+fn report(captures: &[Vec<Record>]) -> Report {
+    let mut findings = Findings::default();
+    for (source, records) in captures.iter().enumerate() {
+        for record in records {
+            findings.add(source, record);
+        }
+    }
+    findings.report()
+}
+
+fn counts(report: &Report) -> Vec<(&str, u64)> {
+    report
+        .findings
+        .iter()
+        .map(|finding| (finding.cause.as_str(), finding.count))
+        .collect()
+}
+
+fn capture(node: &str, address: &str, events: Vec<Event>) -> Vec<Record> {
+    let summary = samples::summary(node, events.iter().map(|event| event.count).sum());
+    let events = events.into_iter().map(Record::from);
+    [Record::Header(samples::header(node, address))]
+        .into_iter()
+        .chain(events)
+        .chain([Record::Summary(summary)])
+        .collect()
+}
+
+fn near(events: Vec<Event>) -> Vec<Record> {
+    capture("node-a", "192.168.0.1", events)
+}
+
+fn far(events: Vec<Event>) -> Vec<Record> {
+    capture("node-b", "192.168.0.2", events)
+}
+
+fn timeout(id: u16) -> Event {
+    let mut event = samples::overlay_timeout();
+    event.dns.as_mut().unwrap().id = id;
+    event
+}
+
+/// The far node's drop of that lookup, by a clock that is `skew` seconds ahead.
+fn drop_of(timeout: &Event, skew: i64) -> Event {
+    Event {
+        node: Some("node-b".into()),
+        time: timeout.time + SignedDuration::from_secs(skew),
+        proto: timeout.proto.clone(),
+        src: timeout.src,
+        sport: timeout.sport,
+        dst: timeout.dst,
+        dport: timeout.dport,
+        original: None,
+        dns: timeout.dns.clone(),
+        tcp: timeout.tcp.clone(),
+        pod: None,
+        ..samples::rule_drop()
+    }
+}
+
+#[test]
+fn findings_are_worst_first_and_hold_only_failures() {
+    let warning = Event {
+        severity: Severity::Warning,
+        count: 100,
+        cause: Some(Cause::new("resolver-slow")),
+        ..samples::rule_drop()
+    };
+    let routine = Event {
+        severity: Severity::Info,
+        ..samples::rule_drop()
+    };
+    let events = vec![
+        warning,
+        routine,
+        samples::rule_drop(),
+        samples::forwarding_drop(),
+        samples::rule_drop(),
+    ];
+    assert_eq!(
+        counts(&report(&[near(events)])),
+        [
+            ("forwarding-disabled", 3),
+            ("firewall-rule", 2),
+            ("resolver-slow", 100)
+        ]
+    );
+}
+
+#[test]
+fn one_rule_on_two_nodes_is_one_finding_and_two_rules_are_two() {
+    let elsewhere = Event {
+        node: Some("node-b".into()),
+        ..samples::rule_drop()
+    };
+    let mut other = samples::rule_drop();
+    other.netfilter.as_mut().unwrap().at.rule = Some("-A LOCKDOWN -j DROP".into());
+    let report = report(&[
+        near(vec![samples::rule_drop(), other]),
+        far(vec![elsewhere]),
+    ]);
+    assert_eq!(
+        counts(&report),
+        [("firewall-rule", 2), ("firewall-rule", 1)]
+    );
+    assert_eq!(report.findings[0].nodes, ["node-a", "node-b"]);
+}
+
+#[test]
+fn a_far_drop_explains_a_timeout_in_either_order_despite_skew() {
+    for skew in [-4, 4] {
+        let captures = [
+            near(vec![timeout(1)]),
+            far(vec![drop_of(&timeout(1), skew)]),
+        ];
+        for report in [
+            report(&captures),
+            report(&[captures[1].clone(), captures[0].clone()]),
+        ] {
+            assert_eq!(counts(&report), [("firewall-rule", 1)]);
+            assert_eq!(report.findings[0].nodes, ["node-a", "node-b"]);
+            assert_eq!(report.findings[0].pods, ["shop/cart-0"]);
+        }
+    }
+}
+
+#[test]
+fn another_lookup_or_another_time_is_not_joined() {
+    let stranger = Event {
+        src: "10.9.9.9".parse().ok(),
+        dst: "10.9.9.8".parse().ok(),
+        ..drop_of(&timeout(1), 0)
+    };
+    for drop in [drop_of(&timeout(2), 0), drop_of(&timeout(1), 45), stranger] {
+        assert_eq!(
+            report(&[near(vec![timeout(1)]), far(vec![drop])])
+                .findings
+                .len(),
+            2
+        );
+    }
+}
+
+#[test]
+fn handshakes_are_joined_by_their_syn_or_its_answer() {
+    let tcp = |flags: &str, seq| {
+        Some(Tcp {
+            flags: flags.into(),
+            seq,
+        })
+    };
+    let syn = Event {
+        proto: Some(Proto::Tcp),
+        dns: None,
+        tcp: tcp("SYN", 7),
+        ..timeout(0)
+    };
+    let answer = Event {
+        src: syn.dst,
+        sport: syn.dport,
+        dst: syn.src,
+        dport: syn.sport,
+        tcp: tcp("SYN,ACK", 900),
+        ..drop_of(&syn, 0)
+    };
+    for drop in [drop_of(&syn, 0), answer] {
+        assert_eq!(
+            counts(&report(&[near(vec![syn.clone()]), far(vec![drop])])),
+            [("firewall-rule", 1)]
+        );
+    }
+}
+
+#[test]
+fn a_folded_drop_explains_as_many_timeouts_as_it_counts() {
+    let folded = Some(Folded {
+        until: timeout(0).time,
+        varies: vec!["dns".into()],
+    });
+    let drop = Event {
+        count: 4,
+        folded,
+        ..drop_of(&timeout(0), 0)
+    };
+    let report = report(&[near((0..5).map(timeout).collect()), far(vec![drop])]);
+    assert_eq!(
+        counts(&report),
+        [("firewall-rule", 4), ("lost-beyond-node", 1)]
+    );
+}
+
+#[test]
+fn a_far_resolver_that_never_answers_explains_the_timeout() {
+    let mut silent = Event {
+        kind: Kind::Timeout,
+        cause: Some(Cause::new("resolver-silent")),
+        netfilter: None,
+        lookup: timeout(1).lookup,
+        ..drop_of(&timeout(1), 1)
+    };
+    silent.lookup.as_mut().unwrap().fate = Fate::Delivered;
+    assert_eq!(
+        counts(&report(&[near(vec![timeout(1)]), far(vec![silent])])),
+        [("resolver-silent", 1)]
+    );
+}
+
+#[test]
+fn a_drop_after_its_own_timeout_counts_that_lookup_once() {
+    let drop = Event {
+        node: Some("node-a".into()),
+        ..drop_of(&timeout(1), 3)
+    };
+    assert_eq!(
+        counts(&report(&[near(vec![timeout(1), drop.clone()])])),
+        [("firewall-rule", 1)]
+    );
+    // A timeout after a drop is a second attempt: a dropped query never times out.
+    assert_eq!(report(&[near(vec![drop, timeout(1)])]).failures, 2);
+}
+
+#[test]
+fn the_loss_is_between_two_nodes_only_if_the_far_one_would_have_seen_it() {
+    type Change = fn(&mut Header, &mut Summary);
+    fn filter(header: &mut Header, flag: &str, value: &str) {
+        header.filters.insert(flag.into(), vec![value.into()]);
+    }
+    let cases: [(Change, &str); 13] = [
+        (|_, _| {}, "between node-a and node-b"),
+        (
+            |header, _| filter(header, "qname", "*.test"),
+            "between node-a and node-b",
+        ),
+        (|header, _| filter(header, "qname", "api.*"), "its filters"),
+        (
+            |header, _| filter(header, "namespace", "shop"),
+            "its filters",
+        ),
+        (
+            |header, _| filter(header, "from-a-later-release", "x"),
+            "its filters",
+        ),
+        (|header, _| header.scope.ports = vec![443], "its scope"),
+        (|header, _| header.scope.drops_only = true, "--drops-only"),
+        (
+            |header, _| header.time = "2026-01-31T12:04:30Z".parse().unwrap(),
+            "not running",
+        ),
+        (
+            |header, _| header.segment_start = "2026-01-31T12:04:30Z".parse().ok(),
+            "not running",
+        ),
+        (
+            |_, summary| summary.time = "2026-01-31T12:04:00Z".parse().unwrap(),
+            "not running",
+        ),
+        (|_, summary| summary.totals.lost = 1, "lost events"),
+        (|_, summary| summary.totals.not_followed = 1, "lost events"),
+        (
+            |_, summary| summary.totals.recorded = 1,
+            "records are missing",
+        ),
+    ];
+    for (change, expected) in cases {
+        let (mut header, mut summary) = (
+            samples::header("node-b", "192.168.0.2"),
+            samples::summary("node-b", 0),
+        );
+        change(&mut header, &mut summary);
+        let report = report(&[
+            near(vec![timeout(1)]),
+            vec![Record::Header(header), Record::Summary(summary)],
+        ]);
+        let finding = &report.findings[0];
+        assert!(
+            finding.explanation.contains(expected),
+            "{expected}: {}",
+            finding.explanation
+        );
+        assert_eq!(finding.between.is_some(), expected.starts_with("between"));
+    }
+}
+
+#[test]
+fn a_bystander_or_a_node_that_drops_outer_packets_proves_nothing() {
+    let outer = Event {
+        src: "192.168.0.1".parse().ok(),
+        dns: None,
+        ..drop_of(&timeout(1), 0)
+    };
+    for other in [capture("node-c", "192.168.0.3", vec![]), far(vec![outer])] {
+        assert!(
+            report(&[near(vec![timeout(1)]), other])
+                .findings
+                .iter()
+                .all(|finding| finding.between.is_none())
+        );
+    }
+}
+
+#[test]
+fn a_flood_of_distinct_failures_is_bounded_and_still_counted() {
+    let mut findings = Findings::default();
+    for number in 0..5000 {
+        let mut event = timeout(0);
+        event.dns.as_mut().unwrap().name = Some(format!("{number}.test"));
+        event.cause = Some(if number % 2 == 0 {
+            Cause::new("name-not-found")
+        } else {
+            Cause(number.to_string().into())
+        });
+        findings.add_event(0, &event);
+    }
+    let report = findings.report();
+    assert_eq!(report.failures, 5000);
+    assert!(report.findings.len() <= GROUPS_PER_CAUSE + CAUSES + 1);
+}

@@ -1,0 +1,188 @@
+//! A report for people: the wording that its text and Markdown share.
+
+pub mod markdown;
+pub mod text;
+
+use jiff::Timestamp;
+
+use super::phrases::{self, join};
+use crate::findings::{Capture, Finding, Report};
+use crate::record::Confidence;
+use crate::text::{counted, listed};
+
+/// How many names of a list are spelled out.
+const LISTED: usize = 5;
+
+/// `3 findings from 57 failures on node-a, 2026-01-31 12:00:00 to 12:05:00 UTC`.
+fn title(report: &Report) -> String {
+    if report.captures.is_empty() {
+        return "No records".to_owned();
+    }
+    let what = match report.findings.len() {
+        0 => "No failures".to_owned(),
+        many => format!(
+            "{} from {}",
+            counted(many as u64, "finding"),
+            counted(report.failures, "failure")
+        ),
+    };
+    let mut nodes: Vec<_> = report
+        .captures
+        .iter()
+        .map(|capture| capture.node.clone())
+        .filter(|node| !node.is_empty())
+        .collect();
+    nodes.sort();
+    nodes.dedup();
+    let nodes = (!nodes.is_empty()).then(|| format!("on {}", listed(&nodes, 3, false)));
+    let from = report
+        .captures
+        .iter()
+        .filter_map(|capture| capture.from)
+        .min();
+    let until = report
+        .captures
+        .iter()
+        .filter_map(|capture| capture.until)
+        .max();
+    join(
+        [
+            Some(join([Some(what), nodes], " ")),
+            from.zip(until).map(|(from, until)| period(from, until)),
+        ],
+        ", ",
+    )
+}
+
+/// `2026-01-31 12:00:00 to 12:05:00 UTC`.
+pub fn period(from: Timestamp, until: Timestamp) -> String {
+    let [from, until] = [from, until].map(|time| time.strftime("%Y-%m-%d %H:%M:%S").to_string());
+    match (from.split_once(' '), until.split_once(' ')) {
+        _ if from == until => format!("{from} UTC"),
+        (Some((day, _)), Some((same, time))) if day == same => format!("{from} to {time} UTC"),
+        _ => format!("{from} to {until} UTC"),
+    }
+}
+
+/// The cause, with what qualifies it.
+pub fn heading(finding: &Finding) -> String {
+    let likely = if finding.confidence == Some(Confidence::Likely) {
+        " (likely)"
+    } else {
+        ""
+    };
+    format!("{}{likely}", finding.cause)
+}
+
+/// Who and what was affected, as labelled lines.
+pub fn facts(finding: &Finding) -> Vec<(&'static str, String)> {
+    let list = |label, field, items: &[String]| {
+        (!items.is_empty()).then(|| {
+            (
+                label,
+                listed(items, LISTED, finding.truncated.contains(&field)),
+            )
+        })
+    };
+    let sample = &finding.sample;
+    let facts = [
+        list("Pods", "pods", &finding.pods),
+        list("From", "sources", &finding.sources)
+            .filter(|_| finding.pods.is_empty() || sample.src_pod.is_none()),
+        list("To", "destinations", &finding.destinations),
+        sample
+            .service
+            .as_ref()
+            .map(|service| ("Service", service.to_string())),
+        list("Names", "names", &finding.names),
+        list("Nodes", "nodes", &finding.nodes),
+        Some(("When", period(finding.first, finding.last))),
+    ];
+    facts.into_iter().flatten().collect()
+}
+
+/// A capture's totals, and whether it can be trusted to be whole.
+fn account(capture: &Capture) -> String {
+    let totals = capture
+        .totals
+        .map(|totals| phrases::totals(&totals, capture.drops_only));
+    let part = (!capture.complete).then(|| "this is only part of a capture".to_owned());
+    let node = if capture.node.is_empty() {
+        "unnamed node"
+    } else {
+        &capture.node
+    };
+    format!("{node}: {}", join([totals, part], "; "))
+}
+
+/// Its busiest resolvers and clients, as labelled lines.
+fn traffic(capture: &Capture) -> Vec<(&'static str, String)> {
+    let resolvers = capture.resolvers.iter().take(LISTED).map(|resolver| {
+        let latency = resolver.latency_ms.map(|ms| {
+            format!(
+                "lately p50 {}, p99 {}",
+                phrases::millis(ms.p50),
+                phrases::millis(ms.p99)
+            )
+        });
+        let figures = format!(
+            "{}: {}, {}",
+            resolver.address,
+            counted(resolver.queries, "lookup"),
+            counted(resolver.failures, "failure")
+        );
+        ("Server", join([Some(figures), latency], "; "))
+    });
+    let askers = capture.askers.iter().take(LISTED).map(|asker| {
+        let who = asker
+            .pod
+            .as_ref()
+            .map_or_else(|| asker.address.to_string(), ToString::to_string);
+        Some(format!("{who} ({})", crate::text::thousands(asker.queries)))
+    });
+    let askers = Some(("Askers", join(askers, ", "))).filter(|(_, text)| !text.is_empty());
+    resolvers.chain(askers).collect()
+}
+
+/// What to say when only the worst `shown` findings are.
+fn omitted(report: &Report, shown: usize) -> Option<String> {
+    let rest = report
+        .findings
+        .get(shown..)
+        .filter(|rest| !rest.is_empty())?;
+    let failures = rest
+        .iter()
+        .fold(0, |sum: u64, finding| sum.saturating_add(finding.count));
+    Some(format!(
+        "Not shown: {} from {}. See them with report --top {}.",
+        counted(rest.len() as u64, "smaller finding"),
+        counted(failures, "failure"),
+        report.findings.len()
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::findings::Findings;
+    use crate::output::text::Ink;
+    use crate::record::samples;
+
+    fn report() -> Report {
+        let mut findings = Findings::default();
+        for record in samples::run() {
+            findings.add(0, &record);
+        }
+        findings.report()
+    }
+
+    #[test]
+    fn as_text() {
+        insta::assert_snapshot!(text::render(&report(), 2, Ink::default()));
+    }
+
+    #[test]
+    fn as_markdown() {
+        insta::assert_snapshot!(markdown::render(&report(), 20));
+    }
+}

@@ -1,0 +1,155 @@
+//! The state of the interface, which knows nothing of the terminal.
+
+mod input;
+mod page;
+
+use jiff::Timestamp;
+use log::Level;
+
+pub use self::page::{Page, Scope, TABS, View};
+use super::Pace;
+use super::model::Model;
+use super::query::Query;
+use crate::output::status::Message;
+use crate::record::Totals;
+use crate::record::capture::Line;
+
+/// How many events are kept. A live tracer has to stay small.
+const LIVE_HISTORY: usize = 4000;
+const REPLAY_HISTORY: usize = 50_000;
+
+/// The filter being typed.
+pub struct Prompt {
+    pub text: String,
+    pub error: Option<String>,
+    /// What Esc goes back to.
+    previous: Query,
+}
+
+pub struct App {
+    pub pace: Pace,
+    pub colour: bool,
+    /// All that has arrived, the copy that a pause shows, and what of either the filter leaves.
+    pub all: Model,
+    paused: Option<Model>,
+    filtered: Option<Model>,
+    pub query: Query,
+    pub prompt: Option<Prompt>,
+    /// The view in front is the last; the first is a tab.
+    pub pages: Vec<Page>,
+    pub arrived_while_paused: u64,
+    pub not_shown: u64,
+    pub progress: Option<String>,
+    pub log: Vec<Message>,
+    /// The line above the key hints. The next key clears it.
+    pub notice: Option<Message>,
+    pub wants_repaint: bool,
+    pub has_quit: bool,
+}
+
+impl App {
+    pub fn new(pace: Pace, colour: bool) -> Self {
+        Self {
+            pace,
+            colour,
+            all: Model::new(if pace == Pace::Live {
+                LIVE_HISTORY
+            } else {
+                REPLAY_HISTORY
+            }),
+            paused: None,
+            filtered: None,
+            query: Query::default(),
+            prompt: None,
+            pages: vec![Page::new(View::Findings)],
+            arrived_while_paused: 0,
+            not_shown: 0,
+            progress: None,
+            log: Vec::new(),
+            notice: None,
+            wants_repaint: false,
+            has_quit: false,
+        }
+    }
+
+    pub fn add(&mut self, source: usize, line: Line) {
+        let Some(kept) = self.all.add(source, line) else {
+            return;
+        };
+        if self.is_paused() {
+            self.arrived_while_paused += 1;
+        } else if let Some(filtered) = self.filtered.as_mut().filter(|_| self.query.matches(&kept))
+        {
+            filtered.keep(kept);
+        }
+    }
+
+    pub fn set_log(&mut self, log: Vec<Message>) {
+        // A warning is not pushed aside by mere news.
+        let old = self
+            .log
+            .last()
+            .and_then(|last| log.iter().rposition(|message| message == last));
+        let new = &log[old.map_or(0, |at| at + 1)..];
+        let warning = new.iter().rfind(|message| message.level <= Level::Warn);
+        let standing = self
+            .notice
+            .take()
+            .filter(|notice| notice.level <= Level::Warn);
+        self.notice = warning.cloned().or(standing).or(new.last().cloned());
+        self.log = log;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.is_some()
+    }
+
+    /// The model on screen, before the filter.
+    pub fn unfiltered(&self) -> &Model {
+        self.paused.as_ref().unwrap_or(&self.all)
+    }
+
+    pub fn shown(&self) -> &Model {
+        self.filtered.as_ref().unwrap_or(self.unfiltered())
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.unfiltered().now
+    }
+
+    /// The header's figures, over all runs. They go on during a pause.
+    pub fn totals(&self) -> Totals {
+        let mut sum = Totals::default();
+        for run in self.all.findings.runs() {
+            let totals = run.totals.map(|(_, totals)| totals).unwrap_or_default();
+            sum.seen = sum.seen.saturating_add(run.seen());
+            sum.lost = sum.lost.saturating_add(totals.lost);
+            sum.answered = sum.answered.saturating_add(totals.answered);
+        }
+        sum
+    }
+
+    pub fn page(&self) -> &Page {
+        self.pages.last().expect("the tab's page is never popped")
+    }
+
+    pub fn page_mut(&mut self) -> &mut Page {
+        self.pages
+            .last_mut()
+            .expect("the tab's page is never popped")
+    }
+
+    fn set_query(&mut self, query: Query) {
+        self.filtered = (!query.is_empty()).then(|| self.unfiltered().filtered(&query));
+        self.query = query;
+    }
+
+    fn toggle_pause(&mut self) {
+        self.arrived_while_paused = 0;
+        if self.paused.take().is_some() {
+            self.set_query(self.query.clone());
+        } else {
+            self.paused = Some(self.all.clone());
+        }
+    }
+}

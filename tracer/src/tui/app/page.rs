@@ -1,0 +1,165 @@
+//! The views, and the rows of each.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::App;
+use crate::findings::GroupId;
+use crate::record::{Event, Kind};
+use crate::tui::cursor::{Cursor, Key};
+use crate::tui::model::{Entry, Kept, ResolverId};
+
+pub const TABS: [(&str, View); 4] = [
+    ("Findings", View::Findings),
+    ("Records", View::Records(Scope::All)),
+    ("Pods", View::Pods),
+    ("Resolvers", View::Resolvers),
+];
+
+#[derive(Clone, Debug)]
+pub enum View {
+    Findings,
+    Records(Scope),
+    Pods,
+    Resolvers,
+    Detail(Arc<Kept>),
+    Status,
+    Help,
+}
+
+impl View {
+    /// Whether it scrolls as text, with no row selected.
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Detail(_) | Self::Status | Self::Help)
+    }
+}
+
+/// Whose records are listed.
+#[derive(Clone, Debug)]
+pub enum Scope {
+    All,
+    /// With its cause.
+    Finding(GroupId, String),
+    Pod(String),
+    Resolver(ResolverId),
+}
+
+impl Scope {
+    pub fn holds(&self, entry: &Entry) -> bool {
+        let event = &entry.kept.event;
+        match self {
+            Self::All => true,
+            Self::Finding(id, _) => entry.group == Some(*id),
+            Self::Pod(name) => entry.owner.as_ref() == Some(name),
+            Self::Resolver((node, address)) => {
+                let mut ends = [
+                    event.first_destination(),
+                    event.destination(),
+                    event.source(),
+                ]
+                .into_iter()
+                .flatten();
+                event.node.as_ref().is_none_or(|other| other == node)
+                    && ends.any(|end| end.ip == address.ip() && end.port == Some(address.port()))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Page {
+    pub view: View,
+    pub cursor: Cursor,
+}
+
+impl Page {
+    pub fn new(view: View) -> Self {
+        Self {
+            view,
+            cursor: Cursor::default(),
+        }
+    }
+}
+
+impl App {
+    /// The index in [`TABS`] of the tab that is open.
+    pub fn tab(&self) -> usize {
+        let open = std::mem::discriminant(&self.pages[0].view);
+        TABS.iter()
+            .position(|(_, view)| std::mem::discriminant(view) == open)
+            .unwrap_or(0)
+    }
+
+    pub fn rows(&self) -> Vec<Key> {
+        let model = self.shown();
+        match &self.page().view {
+            View::Findings => model
+                .findings
+                .ranked()
+                .iter()
+                .map(|group| Key::Finding(group.id))
+                .collect(),
+            View::Records(scope) => model
+                .entries()
+                .filter(|entry| scope.holds(entry))
+                .map(|entry| Key::Record(entry.kept.serial))
+                .collect(),
+            View::Pods => {
+                let mut pods: Vec<_> = model.pods.iter().collect();
+                pods.sort_by_key(|(_, row)| Reverse(row.failures));
+                pods.into_iter()
+                    .map(|(name, _)| Key::Pod(name.clone()))
+                    .collect()
+            }
+            View::Resolvers => {
+                let mut resolvers: Vec<_> = self
+                    .unfiltered()
+                    .resolvers
+                    .iter()
+                    .filter(|(id, _)| self.shows_resolver(id))
+                    .collect();
+                resolvers.sort_by_key(|(_, resolver)| {
+                    Reverse((resolver.latest.failures, resolver.latest.queries))
+                });
+                resolvers
+                    .into_iter()
+                    .map(|(id, _)| Key::Resolver(id.clone()))
+                    .collect()
+            }
+            View::Detail(_) | View::Status | View::Help => Vec::new(),
+        }
+    }
+
+    /// Where Enter leads from a row.
+    pub(super) fn view_below(&self, row: &Key) -> Option<View> {
+        Some(match row {
+            Key::Finding(id) => View::Records(Scope::Finding(
+                *id,
+                self.shown()
+                    .findings
+                    .group(*id)?
+                    .sample
+                    .cause_id()
+                    .to_owned(),
+            )),
+            Key::Pod(name) => View::Records(Scope::Pod(name.clone())),
+            Key::Resolver(id) => View::Records(Scope::Resolver(id.clone())),
+            Key::Record(serial) => View::Detail(Arc::clone(&self.shown().entry(*serial)?.kept)),
+        })
+    }
+
+    /// A filter leaves the resolvers that it names, and those that its records were sent to.
+    fn shows_resolver(&self, id: &ResolverId) -> bool {
+        let (node, address) = id;
+        let asking = Event {
+            node: Some(node.clone()),
+            dst: Some(address.ip()),
+            dport: Some(address.port()),
+            ..Event::new(Kind::Answer, self.now())
+        };
+        let scope = Scope::Resolver(id.clone());
+        self.query.is_empty()
+            || self.query.matches_event(&asking)
+            || self.shown().entries().any(|entry| scope.holds(entry))
+    }
+}

@@ -1,0 +1,179 @@
+//! The two lines at the top, and the lines at the bottom.
+
+use log::Level;
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use unicode_width::UnicodeWidthStr;
+
+use super::prose::Prose;
+use super::span;
+use super::table::fit;
+use crate::text::{counted, safe, thousands};
+use crate::tui::app::{App, TABS, View};
+use crate::tui::{Pace, theme};
+
+pub fn header(frame: &mut Frame, area: Rect, app: &App) {
+    let runs = app.all.findings.runs();
+    let totals = app.totals();
+    let nodes: std::collections::BTreeSet<_> = runs.iter().map(|run| &run.node).collect();
+    let node = match nodes.first() {
+        Some(node) if nodes.len() == 1 => safe(node).into_owned(),
+        _ => counted(nodes.len() as u64, "node"),
+    };
+    let node = fit(&node, node.width().min(usize::from(area.width) / 4), false);
+    let mut top = Line::from(vec![
+        span(" dnsdrop ", theme::LABEL),
+        span(&format!(" {node} "), theme::STRONG),
+    ]);
+    let lost_style = if totals.lost > 0 {
+        theme::BAD.bold()
+    } else {
+        theme::STRONG
+    };
+    for (name, count, style) in [
+        ("seen", totals.seen, theme::STRONG),
+        ("lost", totals.lost, lost_style),
+        ("answered", totals.answered, theme::STRONG),
+    ] {
+        top.extend([
+            span(&format!(" {name} "), theme::FAINT),
+            span(&format!("{} ", thousands(count)), style),
+        ]);
+    }
+    if let Some(header) = runs.iter().find_map(|run| run.header.as_ref()) {
+        let room = usize::from(area.width).saturating_sub(top.width() + " hooks  ".len());
+        top.extend([
+            span(" hooks ", theme::FAINT),
+            span(&hooks(&header.hooks, room), theme::PLAIN),
+        ]);
+    }
+    frame.render_widget(top, Rect { height: 1, ..area });
+
+    let mut tabs = Line::from(" ");
+    for (at, (name, _)) in TABS.iter().enumerate() {
+        let style = if at == app.tab() {
+            theme::LABEL.reversed()
+        } else {
+            theme::PLAIN
+        };
+        tabs.push_span(span(&format!(" {} {name} ", at + 1), style));
+    }
+    let state = match (&app.progress, app.pace) {
+        _ if app.is_paused() => span(
+            &format!(" PAUSED, {} new ", thousands(app.arrived_while_paused)),
+            theme::WARNING.bold().reversed(),
+        ),
+        (Some(progress), _) => span(progress, theme::WARNING),
+        (None, Pace::Live) => span("● live", theme::GOOD),
+        (None, Pace::Replay) => span("replay", theme::FAINT),
+    };
+    let area = Rect {
+        y: area.y + 1,
+        height: 1,
+        ..area
+    };
+    frame.render_widget(tabs, area);
+    frame.render_widget(
+        Line::from(vec![state, Span::raw(" ")]).right_aligned(),
+        area,
+    );
+}
+
+/// As many names as fit, and how many do not.
+fn hooks(hooks: &[String], room: usize) -> String {
+    let text = |shown: usize| match hooks.len() - shown {
+        0 => hooks.join(" "),
+        rest => format!("{} +{rest}", hooks[..shown].join(" ")),
+    };
+    (1..=hooks.len().min(32))
+        .rev()
+        .map(text)
+        .find(|text| text.width() <= room)
+        .unwrap_or_else(|| hooks.len().to_string())
+}
+
+pub fn level_style(level: Level) -> Style {
+    match level {
+        Level::Error => theme::BAD,
+        Level::Warn => theme::WARNING,
+        _ => theme::PLAIN,
+    }
+}
+
+/// What stands above the footer: a message, or what the view leaves out.
+pub fn notice(app: &App, width: u16) -> Vec<Line<'static>> {
+    let mut prose = Prose::new(width.into());
+    let mut say = |text: &str, style| prose.hanging(Span::raw(" "), Span::raw(" "), text, style);
+    if let Some(message) = &app.notice {
+        say(&message.text, level_style(message.level));
+    }
+    if app.not_shown > 0 {
+        say(
+            &format!(
+                "{} not shown: the terminal fell behind. Files have them.",
+                counted(app.not_shown, "record")
+            ),
+            theme::WARNING,
+        );
+    }
+    if app.prompt.is_none() && !app.query.is_empty() {
+        let let_go = app.unfiltered().let_go;
+        let reach = if let_go > 0 {
+            format!("; it misses the {} let go", counted(let_go, "older record"))
+        } else {
+            String::new()
+        };
+        say(&format!("filter: {}{reach}", app.query.text), theme::LABEL);
+    }
+    prose.lines.truncate(3);
+    prose.lines
+}
+
+pub fn footer(frame: &mut Frame, area: Rect, app: &App) {
+    if let Some(prompt) = &app.prompt {
+        // A long filter shows its end, where the typing is.
+        let text = safe(&prompt.text);
+        let start = text
+            .char_indices()
+            .map(|(at, _)| at)
+            .find(|at| text[*at..].width() + 4 <= area.width.into());
+        let mut line = Line::from(vec![
+            span(" /", theme::LABEL),
+            span(&text[start.unwrap_or(0)..], theme::PLAIN),
+        ]);
+        frame.set_cursor_position((area.x + line.width() as u16, area.y));
+        line.push_span(match &prompt.error {
+            Some(error) => span(&format!("   {error}"), theme::WARNING),
+            None if text.is_empty() => span(
+                "   words, or -n NS, --pod, --qname, --ip, --cause...",
+                theme::FAINT,
+            ),
+            None => span("   Enter keeps it, Esc cancels", theme::FAINT),
+        });
+        return frame.render_widget(line, area);
+    }
+    let hints = [
+        match app.page().view {
+            View::Records(_) => Some(("Enter", "detail")),
+            View::Findings | View::Pods | View::Resolvers => Some(("Enter", "records")),
+            View::Detail(_) | View::Status | View::Help => Some(("↑↓", "scroll")),
+        },
+        (app.pages.len() > 1)
+            .then_some(("Esc", "back"))
+            .or((!app.query.is_empty()).then_some(("Esc", "clear"))),
+        Some(("/", "filter")),
+        Some(("Space", if app.is_paused() { "resume" } else { "pause" })),
+        Some(("e", "export")),
+        Some(("?", "keys")),
+        Some(("q", "quit")),
+    ];
+    let spans = hints.into_iter().flatten().flat_map(|(key, what)| {
+        [
+            span(&format!(" {key}"), theme::LABEL),
+            span(&format!(" {what} "), theme::PLAIN),
+        ]
+    });
+    frame.render_widget(spans.collect::<Line>(), area);
+}

@@ -1,0 +1,131 @@
+//! The first screen: what is wrong, worst first, and what to do about the selected one.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::prose::Prose;
+use super::sparkline::Timescale;
+use super::table::{self, Column};
+use super::{List, WIDE, inner_width, panel, span, split, status, way};
+use crate::findings::{Finding, Group};
+use crate::output::{phrases, report};
+use crate::text::thousands;
+use crate::tui::app::App;
+use crate::tui::cursor::Key;
+use crate::tui::theme;
+
+pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: List) {
+    let findings = &app.shown().findings;
+    let group = |key: &Key| {
+        if let Key::Finding(id) = key {
+            findings.group(*id)
+        } else {
+            None
+        }
+    };
+    let Some(selected) = list.selected.and_then(|index| group(&list.rows[index])) else {
+        return panel(
+            frame,
+            area,
+            "Findings",
+            status::quiet(app, inner_width(area)),
+        );
+    };
+    let finding = Finding::new(selected, findings.runs());
+    let shares = if area.width >= WIDE {
+        [Constraint::Fill(3), Constraint::Fill(2)]
+    } else {
+        [Constraint::Fill(1), Constraint::Length(0)]
+    };
+    let sides = Layout::horizontal(shares);
+    let [left, right] = sides.areas(area);
+    let mut advice = advice(&finding, inner_width(left));
+    let mut path = Prose::new(inner_width(right));
+    // The rest of the advice can wait for a taller screen; the list cannot.
+    let needed = advice.lines.len();
+    advice.gap();
+    advice.all_labelled(report::facts(&finding));
+    let [top, bottom] = split(
+        area,
+        list.rows.len(),
+        needed.max(usize::from(area.height) / 2),
+    );
+    let [left, right] = sides.areas(bottom);
+    if right.is_empty() {
+        advice.heading("The packet's way");
+        let before = advice.lines.len() - 2;
+        way::draw(&mut advice, &finding.sample);
+        if advice.lines.len() + 2 > left.height.into() {
+            advice.lines.truncate(before);
+        }
+    } else {
+        way::draw(&mut path, &finding.sample);
+        panel(frame, right, "The packet's way", path);
+    }
+    panel(frame, left, &report::heading(&finding), advice);
+
+    let timescale = Timescale::new(app, area.width);
+    let columns = [
+        Column::text("CAUSE", 23),
+        Column::text("POD", 12),
+        Column::text("WHAT", 12).needing(100),
+        Column::text("NODE", 8).needing(110),
+        Column::number("COUNT"),
+        Column::whole(Timescale::title(app.pace)).needing(64),
+        Column::whole("LAST").needing(76),
+    ];
+    let several_nodes = findings.runs().len() > 1;
+    table::draw(frame, top, "Findings", columns, list, |key| {
+        let group = group(key)?;
+        let style = theme::severity(group.severity);
+        Some([
+            span(group.sample.cause_id(), style.bold()),
+            span(
+                &first_of(group.pods.ranked())
+                    .or_else(|| phrases::owner(&group.sample))
+                    .unwrap_or_default(),
+                theme::PLAIN,
+            ),
+            span(&what(group), theme::PLAIN),
+            span(
+                &first_of(group.nodes.ranked())
+                    .filter(|_| several_nodes)
+                    .unwrap_or_default(),
+                theme::PLAIN,
+            ),
+            span(&thousands(group.count), theme::STRONG),
+            span(
+                &timescale.draw(app, |entry| entry.group == Some(group.id)),
+                style,
+            ),
+            span(&phrases::clock(group.last)[..8], theme::PLAIN),
+        ])
+    });
+}
+
+fn advice(finding: &Finding, width: usize) -> Prose {
+    let mut prose = Prose::new(width);
+    prose.text(&finding.explanation, theme::STRONG);
+    prose.gap();
+    prose.all_labelled(phrases::rules(&finding.sample));
+    prose.all_labelled(phrases::fixes(&finding.fix));
+    prose
+}
+
+/// `shop/web-0 +3`.
+pub fn first_of<T: ToString>(items: Vec<&T>) -> Option<String> {
+    let first = items.first()?.to_string();
+    Some(if items.len() > 1 {
+        format!("{first} +{}", items.len() - 1)
+    } else {
+        first
+    })
+}
+
+fn what(group: &Group) -> String {
+    let destination = group
+        .sample
+        .first_destination()
+        .map(|end| format!("> {end}"));
+    phrases::join([first_of(group.names.ranked()), destination], " ")
+}

@@ -1,0 +1,75 @@
+//! A rate over time, in one cell of a table.
+
+use jiff::Timestamp;
+
+use crate::tui::Pace;
+use crate::tui::app::App;
+use crate::tui::model::Entry;
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+
+/// The stretch of time that every sparkline of a table covers.
+pub struct Timescale {
+    /// In milliseconds.
+    start: i64,
+    step: i64,
+    cells: usize,
+}
+
+impl Timescale {
+    /// The last minute of a live run, or all the history of a replay.
+    pub fn new(app: &App, pane_width: u16) -> Self {
+        let cells = if pane_width < super::WIDE { 12 } else { 30 };
+        let now = app.now().as_millisecond();
+        let (start, step) = if app.pace == Pace::Live {
+            // Whole steps, so that the bars move along and do not flicker.
+            let step = 60_000 / cells;
+            ((now / step + 1 - cells) * step, step)
+        } else {
+            let first = app
+                .unfiltered()
+                .recent()
+                .next()
+                .map_or(now, |entry| entry.kept.event.time.as_millisecond());
+            (first, (now - first).max(0) / cells + 1)
+        };
+        Self {
+            start,
+            step,
+            cells: cells as usize,
+        }
+    }
+
+    pub fn title(pace: Pace) -> &'static str {
+        if pace == Pace::Live {
+            "LAST MINUTE"
+        } else {
+            "RATE"
+        }
+    }
+
+    pub fn draw(&self, app: &App, counts_here: impl Fn(&Entry) -> bool) -> String {
+        let cell = |time: Timestamp| {
+            usize::try_from((time.as_millisecond() - self.start).div_euclid(self.step)).ok()
+        };
+        let mut counts = vec![0u64; self.cells];
+        for entry in app.shown().entries() {
+            let event = &entry.kept.event;
+            if let Some(count) = cell(event.time)
+                .and_then(|cell| counts.get_mut(cell))
+                .filter(|_| counts_here(entry))
+            {
+                *count = count.saturating_add(event.count);
+            }
+        }
+        let most = counts.iter().copied().max().unwrap_or(0) as f64;
+        let bar = |count: &u64| {
+            if *count == 0 {
+                '·'
+            } else {
+                BARS[((*count as f64 / most * 8.0).ceil() as usize).clamp(1, 8) - 1]
+            }
+        };
+        counts.iter().map(bar).collect()
+    }
+}
