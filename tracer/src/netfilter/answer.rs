@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::eval::{self, Freed, Ruleset, Stop};
-use super::model::{Set, Table};
+use super::model::{Ending, Op, Set, Table};
 use super::owner::{Owner, service_without_endpoints};
 use super::read::Reader;
-use super::{Outcome, Subject, Verdict, print};
+use super::{Outcome, Subject, Verdict, observed, print};
 use crate::record::{self, Hook, Netfilter, RuleEvidence};
 
 /// A record stays small, however many rules are in doubt.
@@ -38,6 +38,18 @@ impl Answer {
         time: Instant,
     ) -> Result<Self> {
         let evaluation = eval::evaluate(reader, subject, freed)?;
+        if let Some(stop) = observed::rule(reader, subject, &evaluation.culprits)? {
+            let mut verdict = Suspect::new(reader, &stop, time).verdict;
+            verdict.netfilter.evidence = Some(RuleEvidence::Observed);
+            return Ok(Self {
+                suspects: vec![Suspect {
+                    verdict,
+                    unused: false,
+                }],
+                hook: Some(stop.hook),
+                could_pass: false,
+            });
+        }
         let suspects = evaluation
             .culprits
             .iter()
@@ -49,6 +61,10 @@ impl Answer {
             hook: evaluation.hook,
             could_pass: evaluation.could_pass,
         })
+    }
+
+    pub fn is_observed(&self) -> bool {
+        matches!(&self.suspects[..], [only] if only.verdict.netfilter.evidence == Some(RuleEvidence::Observed))
     }
 
     /// Whether both name the same rules. Handles do not count: a restore renews them all.
@@ -154,10 +170,16 @@ pub fn describe(ruleset: &mut dyn Ruleset, stop: &Stop) -> record::Rule {
         None => (table.backend, print::policy(table, chain)),
     };
     let comments = rule.map_or(&[][..], |rule| &rule.comments);
-    let owners = comments
-        .iter()
-        .map(|comment| Some(comment.as_str()))
-        .chain([None]);
+    let owner = match rule {
+        Some(_) => comments
+            .iter()
+            .map(|comment| Some(comment.as_str()))
+            .chain([None])
+            .find_map(|comment| Owner::of(&table.name, chain, comment)),
+        None => {
+            Owner::of(&table.name, chain, None).or_else(|| Owner::of_policy(chain, jumps(stop)))
+        }
+    };
     // Calico's first comment is a hash, and its last says why.
     let comment = comments
         .last()
@@ -170,11 +192,19 @@ pub fn describe(ruleset: &mut dyn Ruleset, stop: &Stop) -> record::Rule {
         handle: rule.and_then(|rule| rule.handle),
         rule: Some(text),
         comment: comment.cloned(),
-        owner: owners
-            .filter_map(|comment| Owner::of(&table.name, chain, comment))
-            .next()
-            .map(|owner| owner.to_string()),
+        owner: owner.map(|owner| owner.to_string()),
     }
+}
+
+/// The chains that a chain jumps to.
+fn jumps(stop: &Stop) -> impl Iterator<Item = &str> {
+    stop.chain
+        .rules
+        .iter()
+        .filter_map(|rule| match &rule.steps.last()?.op {
+            Op::End(Ending::Jump(chain)) => Some(chain.as_str()),
+            _ => None,
+        })
 }
 
 struct InTable<'a> {

@@ -80,7 +80,8 @@ impl History {
         } else {
             Some(false)
         };
-        if in_force == Some(true) {
+        // A probe names the rule by handles that are never used again.
+        if in_force == Some(true) || now.is_observed() {
             return Ok(now.into_verdict(false));
         }
         let lag = present.first_seen.saturating_duration_since(time);
@@ -108,7 +109,7 @@ fn was_in_force(
     if (snapshot.first_seen..=snapshot.last_seen).contains(&time) {
         return Some(true);
     }
-    let only_nftables = !snapshot.has_legacy_tables() || matches!(freed, Freed::ByNftables { .. });
+    let only_nftables = !snapshot.has_legacy_tables() || freed.by_nftables();
     match (subject.generation?, snapshot.generation?) {
         (Generation::Exact(then), generation) if then != generation => Some(false),
         (Generation::Exact(_), _) => only_nftables.then_some(true),
@@ -136,7 +137,7 @@ fn reconcile(mut now: Answer, too_new: bool, before: Option<(Answer, Timing)>) -
     if before.agrees_with(&now) {
         return now.into_verdict(false);
     }
-    if timing.in_force == Some(true) {
+    if timing.in_force == Some(true) || before.is_observed() {
         return Verdict {
             changed: true,
             ..before.into_verdict(false)

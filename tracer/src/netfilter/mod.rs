@@ -8,6 +8,7 @@ mod eval;
 pub mod fuzz;
 mod history;
 mod model;
+mod observed;
 mod owner;
 mod parse;
 mod print;

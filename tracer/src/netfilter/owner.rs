@@ -118,6 +118,18 @@ impl Owner {
             .or_else(|| find(COMMENTS, comment?))
     }
 
+    /// Two programs set the policy of a built-in chain, and each makes that jump to its own.
+    pub fn of_policy<'a>(chain: &str, jumps: impl Iterator<Item = &'a str>) -> Option<Self> {
+        let sets_policy = |jump: &str| match jump {
+            "DOCKER-USER" if chain == "FORWARD" => Some(Docker),
+            _ => Self::of("", jump, None).filter(|owner| *owner == Ufw),
+        };
+        // ufw's rules decide even when Docker's come first.
+        jumps
+            .filter_map(sets_policy)
+            .max_by_key(|owner| *owner == Ufw)
+    }
+
     /// From its name in a record.
     pub fn named(name: &str) -> Option<Self> {
         NAMES

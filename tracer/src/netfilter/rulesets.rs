@@ -6,7 +6,7 @@ use super::answer::describe;
 use super::eval::{Freed, nat};
 use super::history::History;
 use super::read::{Kernel, nftables_frees_its_drops};
-use super::{DestinationNat, NewFlow, SourceNat, Subject, Verdict};
+use super::{DestinationNat, NewFlow, Observed, SourceNat, Subject, Verdict, observed};
 
 const MAX_RULESETS: usize = 64;
 /// Not counting the largest: a node's huge ruleset and a pod's small one must not evict each other.
@@ -34,6 +34,9 @@ struct Cached {
 impl Rulesets {
     /// Says what dropped a packet.
     pub fn explain(&mut self, key: NamespaceKey, subject: &Subject) -> Result<Verdict> {
+        if let Some(Observed::Subsystem(subsystem)) = subject.observed {
+            return Ok(observed::without_a_rule(subject, subsystem));
+        }
         let ipv6 = subject.packet.first().is_some_and(|byte| byte >> 4 == 6);
         let freed = Freed::of(subject, nftables_frees_its_drops());
         self.with(key, ipv6, |history, kernel| {

@@ -34,6 +34,8 @@ pub struct Subject {
     pub local_addresses: Vec<IpAddr>,
     /// The nftables generation in force, as far as this kernel shows it.
     pub generation: Option<Generation>,
+    /// What the function probes saw, if they were armed.
+    pub observed: Option<Observed>,
 }
 
 impl Subject {
@@ -107,6 +109,42 @@ pub enum Generation {
     Exact(u32),
     /// `net->nft.gencursor`, which flips with each transaction.
     Cursor(bool),
+}
+
+/// The part of netfilter that a probe saw drop the packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observed {
+    /// By handles: the table, its base chain, and the rule if one was seen to do it.
+    Nftables {
+        table: u64,
+        chain: u64,
+        rule: Option<u64>,
+    },
+    /// Some rule or policy of iptables-legacy, whose rules call no function that could be probed.
+    Legacy,
+    /// No rule.
+    Subsystem(Subsystem),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subsystem {
+    /// While looking up or making the packet's entry.
+    Conntrack,
+    /// While putting a new entry into the table.
+    ConntrackConfirm,
+    Nat,
+    Ipvs,
+}
+
+impl Subsystem {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Conntrack => "conntrack",
+            Self::ConntrackConfirm => "conntrack-confirm",
+            Self::Nat => "nat",
+            Self::Ipvs => "ipvs",
+        }
+    }
 }
 
 /// The first packet of a connection that does not exist yet, to ask what NAT would do with it.

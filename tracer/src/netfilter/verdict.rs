@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::Subsystem;
 use crate::record::{self, Service};
 
 /// What dropped a packet.
@@ -21,6 +22,8 @@ pub struct Verdict {
     /// The rules might also have let it pass, and nothing shows that a rule freed it. Firm evidence
     /// against conntrack or IPVS then outweighs this verdict.
     pub could_pass: bool,
+    /// With [`Outcome::NoRule`], what a probe saw drop it.
+    pub subsystem: Option<Subsystem>,
     /// The rules changed around the time of the drop, in a way that matters to this packet.
     pub changed: bool,
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-pub use place::{Freed, is_netfilter_drop};
+pub use place::{Freed, hook_of, is_netfilter_drop};
 
 use super::model::{Chain, End, Set, Table};
 use super::{Outcome, Subject};

@@ -2,7 +2,7 @@
 
 use super::Ruleset;
 use crate::netfilter::model::{BaseChain, ChainKind, Family, Table};
-use crate::netfilter::{Interface, Subject};
+use crate::netfilter::{Interface, Observed, Subject};
 use crate::record::{Backend, Hook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,13 @@ pub enum Freed {
     },
     /// By the hook's caller, on a kernel where nftables frees what it drops.
     NotByNftables,
+    /// By this base chain of nftables, or a chain that it jumps to.
+    ByChain {
+        table: u64,
+        chain: u64,
+    },
+    /// By iptables-legacy.
+    ByLegacy,
     /// On the way to or from a program's queue.
     AtQueue,
     Somehow,
@@ -58,6 +65,11 @@ pub fn is_netfilter_drop(location: &str) -> bool {
 impl Freed {
     /// `nftables_frees` says that the kernel is Linux 6.7 or later.
     pub fn of(subject: &Subject, nftables_frees: bool) -> Self {
+        match subject.observed {
+            Some(Observed::Nftables { table, chain, .. }) => return Self::ByChain { table, chain },
+            Some(Observed::Legacy) => return Self::ByLegacy,
+            Some(Observed::Subsystem(_)) | None => {}
+        }
         match subject.location.as_deref().map(bare) {
             Some("nft_do_chain") => {
                 let frames = || subject.stack.iter().map(|frame| bare(frame));
@@ -78,6 +90,15 @@ impl Freed {
         }
     }
 
+    pub fn by_nftables(self) -> bool {
+        matches!(self, Self::ByNftables { .. } | Self::ByChain { .. })
+    }
+
+    /// Whether conntrack, NAT and IPVS are ruled out.
+    pub(super) fn by_rules(self) -> bool {
+        self.by_nftables() || self == Self::ByLegacy
+    }
+
     pub(super) fn allows(self, table: &Table, chain: &BaseChain) -> bool {
         let legacy = table.backend == Backend::IptablesLegacy;
         match self {
@@ -86,9 +107,21 @@ impl Freed {
                     && family.is_none_or(|family| family == table.family)
                     && nat.is_none_or(|nat| nat == (chain.kind == ChainKind::Nat))
             }
-            Self::NotByNftables => legacy,
+            Self::ByChain {
+                table: in_table,
+                chain: handle,
+            } => (table.handle, chain.handle) == (Some(in_table), Some(handle)),
+            Self::ByLegacy | Self::NotByNftables => legacy,
             Self::AtQueue | Self::Somehow => true,
         }
+    }
+}
+
+/// The hook, if the stack names one.
+pub fn hook_of(subject: &Subject) -> Option<Hook> {
+    match from_stack(&subject.stack)[..] {
+        [place] => Some(place.hook),
+        _ => None,
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::place::Layer;
 use super::scene::{Scene, State};
 use super::walk::{Walk, add};
-use super::{Fact, Freed, Ruleset, Stop};
+use super::{Fact, Ruleset, Stop};
 use crate::netfilter::model::*;
 use crate::record::Hook;
 
@@ -58,13 +58,9 @@ impl Walk<'_> {
     }
 
     fn conclude(self, survivors: &[State]) -> Walked {
-        let by_nftables = self
-            .scene
-            .death
-            .is_some_and(|death| matches!(death.freed, Freed::ByNftables { .. }));
+        let by_rules = self.scene.death.is_some_and(|death| death.freed.by_rules());
         // A full table leaves a packet without an entry, just as if it were invalid.
-        let conntrack_dropped =
-            !by_nftables && self.uses_conntrack && self.scene.conntrack_refused();
+        let conntrack_dropped = !by_rules && self.uses_conntrack && self.scene.conntrack_refused();
         let mut culprits = Vec::new();
         for (culprit, after_conntrack) in self.culprits {
             if !(conntrack_dropped && after_conntrack) {
@@ -75,7 +71,7 @@ impl Walk<'_> {
         Walked {
             culprits,
             translations: self.translations,
-            could_pass: !by_nftables && (survives || self.scene.conntrack_refused()),
+            could_pass: !by_rules && (survives || self.scene.conntrack_refused()),
         }
     }
 

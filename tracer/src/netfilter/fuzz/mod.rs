@@ -31,6 +31,7 @@ pub fn nftables(input: &[u8]) -> Vec<String> {
     };
     let mut base_chains = vec![BaseChain {
         name: "c".into(),
+        handle: None,
         hook: Hook::Output,
         priority: 0,
         kind: ChainKind::Filter,
@@ -66,6 +67,7 @@ pub fn nftables(input: &[u8]) -> Vec<String> {
         backend,
         family,
         name: "t".into(),
+        handle: None,
         base_chains,
     });
     Fixed {

@@ -17,6 +17,8 @@ pub struct Table {
     pub backend: Backend,
     pub family: Family,
     pub name: String,
+    /// nftables never gives one out twice in a namespace.
+    pub handle: Option<u64>,
     pub base_chains: Vec<BaseChain>,
 }
 
@@ -24,6 +26,7 @@ pub struct Table {
 #[derive(Clone, Debug, PartialEq)]
 pub struct BaseChain {
     pub name: String,
+    pub handle: Option<u64>,
     pub hook: Hook,
     pub priority: i32,
     pub kind: ChainKind,

@@ -70,6 +70,7 @@ impl LegacyTable {
             backend: Backend::IptablesLegacy,
             family: Family::ip(ipv6),
             name: super::c_string(&info[..32]),
+            handle: None,
             base_chains: Vec::new(),
         };
         let layout = if ipv6 { &IPV6 } else { &IPV4 };
@@ -323,6 +324,7 @@ fn base_chain(table: &str, hook: Hook, drops_by_policy: bool) -> BaseChain {
     };
     BaseChain {
         name: hook.as_str().to_uppercase(),
+        handle: None,
         hook,
         priority,
         kind,

@@ -17,17 +17,26 @@ pub const RULE_CHAIN: u16 = 2;
 pub const RULE_HANDLE: u16 = 3;
 pub const SET_NAME: u16 = 2;
 
-/// The name of a table, unless it is dormant.
-pub fn active_table(message: Attributes) -> Option<String> {
+/// A table without its chains, unless it is dormant.
+pub fn active_table(family: Family, message: Attributes) -> Option<Table> {
     const FLAGS: u16 = 2;
+    const HANDLE: u16 = 4;
     const DORMANT: u32 = 1;
-    message
+    let name = message
         .string(TABLE)
-        .filter(|_| !message.flag(FLAGS, DORMANT))
+        .filter(|_| !message.flag(FLAGS, DORMANT))?;
+    Some(Table {
+        backend: Backend::Nftables,
+        family,
+        name,
+        handle: message.u64(HANDLE),
+        base_chains: Vec::new(),
+    })
 }
 
 /// A chain, if a hook calls it.
 pub fn base_chain(family: Family, message: Attributes) -> Option<BaseChain> {
+    const HANDLE: u16 = 2;
     const NAME: u16 = 3;
     const HOOK: u16 = 4;
     const POLICY: u16 = 5;
@@ -44,6 +53,7 @@ pub fn base_chain(family: Family, message: Attributes) -> Option<BaseChain> {
     Some(BaseChain {
         hook: family.hook(hook.u32(HOOK_NUMBER)?)?,
         name: message.string(NAME)?,
+        handle: message.u64(HANDLE),
         priority: hook.u32(HOOK_PRIORITY)?.cast_signed(),
         kind: match message.string(TYPE).as_deref() {
             Some("nat") => ChainKind::Nat,

@@ -8,8 +8,10 @@ mod legacy;
 mod modules;
 mod netlink;
 mod nft;
+mod reader;
 mod routing;
 mod snapshot;
 
 pub use modules::nftables_frees_its_drops;
-pub use snapshot::{Kernel, Reader, Snapshot};
+pub use reader::{Kernel, Reader};
+pub use snapshot::Snapshot;

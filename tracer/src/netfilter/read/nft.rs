@@ -9,7 +9,6 @@ use super::netlink::{Ask, Netlink};
 use crate::netfilter::model::*;
 use crate::netfilter::parse::attributes::{Attributes, Builder};
 use crate::netfilter::parse::nft::{self, SetHeaders};
-use crate::record::Backend;
 
 fn ask(
     netlink: &mut Netlink,
@@ -73,14 +72,7 @@ pub fn tables(netlink: &mut Netlink, ipv6: bool) -> Result<Vec<Table>> {
         Builder::default(),
         |family, reply| {
             let family = Family::from_number(family).filter(|family| *family != Family::ip(!ipv6));
-            if let Some((family, name)) = family.zip(nft::active_table(reply)) {
-                tables.push(Table {
-                    backend: Backend::Nftables,
-                    family,
-                    name,
-                    base_chains: Vec::new(),
-                });
-            }
+            tables.extend(family.and_then(|family| nft::active_table(family, reply)));
         },
     )
     .context("cannot list the nftables tables")?;

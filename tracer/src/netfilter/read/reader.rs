@@ -1,0 +1,183 @@
+//! Answers the evaluator's questions from a snapshot, asking the kernel for what that lacks.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashMap;
+
+use super::netlink::Netlink;
+use super::{Snapshot, ipset, nft, routing};
+use crate::netfilter::eval::{IpsetKey, Link, Routed, Ruleset};
+use crate::netfilter::model::*;
+use crate::netfilter::parse;
+
+/// The sockets of one question, and the answers that hold only for its duration. An open socket
+/// keeps its namespace alive, so none outlives the question.
+pub struct Kernel {
+    pub(super) netfilter: Netlink,
+    routing: Netlink,
+    links: FxHashMap<u32, Option<Link>>,
+    routes: FxHashMap<(IpAddr, u32), Option<Routed>>,
+}
+
+impl Default for Kernel {
+    fn default() -> Self {
+        Self {
+            netfilter: Netlink::new(netlink_sys::protocols::NETLINK_NETFILTER),
+            routing: Netlink::new(netlink_sys::protocols::NETLINK_ROUTE),
+            links: FxHashMap::default(),
+            routes: FxHashMap::default(),
+        }
+    }
+}
+
+impl Kernel {
+    pub fn generation(&mut self) -> Result<Option<u32>> {
+        nft::generation(&mut self.netfilter)
+    }
+}
+
+/// A snapshot being asked a question.
+pub struct Reader<'a> {
+    snapshot: &'a mut Snapshot,
+    kernel: &'a mut Kernel,
+    /// What a past snapshot has not read by now is gone.
+    is_past: bool,
+    /// Whether anything was read from nftables.
+    pub fetched: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn present(snapshot: &'a mut Snapshot, kernel: &'a mut Kernel) -> Self {
+        Self {
+            snapshot,
+            kernel,
+            is_past: false,
+            fetched: false,
+        }
+    }
+
+    pub fn past(snapshot: &'a mut Snapshot, kernel: &'a mut Kernel) -> Self {
+        Self {
+            is_past: true,
+            ..Self::present(snapshot, kernel)
+        }
+    }
+
+    /// When a chain's counters were read.
+    pub fn counted_at(&mut self, table: &Table, chain: &str) -> Option<Instant> {
+        self.snapshot
+            .contents(table)
+            .ok()?
+            .chains
+            .get(chain)
+            .map(|(_, time)| *time)
+    }
+
+    /// The chain of an nftables table that holds the rule with this handle.
+    pub fn chain_of(&mut self, table: &Table, handle: u64) -> Result<Option<String>> {
+        let chains = &self.snapshot.contents(table)?.chains;
+        let holds = |chain: &Chain| chain.rules.iter().any(|rule| rule.handle == Some(handle));
+        let mut found = chains
+            .iter()
+            .find(|(_, (chain, _))| holds(chain))
+            .map(|(name, _)| name.clone());
+        if found.is_none() && !self.is_past {
+            nft::rules(&mut self.kernel.netfilter, table, None, |rule| {
+                if rule.u64(parse::nft::RULE_HANDLE) == Some(handle) {
+                    found = rule.string(parse::nft::RULE_CHAIN);
+                }
+            })?;
+        }
+        Ok(found)
+    }
+}
+
+impl Ruleset for Reader<'_> {
+    fn tables(&self) -> Vec<Arc<Table>> {
+        self.snapshot
+            .tables
+            .iter()
+            .map(|contents| Arc::clone(&contents.table))
+            .collect()
+    }
+
+    fn chain(&mut self, table: &Table, name: &str) -> Result<Arc<Chain>> {
+        let contents = self.snapshot.contents(table)?;
+        if let Some((chain, _)) = contents.chains.get(name) {
+            return Ok(Arc::clone(chain));
+        }
+        let mut names = FxHashMap::default();
+        let ipsets = &mut |index| {
+            names
+                .entry(index)
+                .or_insert_with(|| ipset::name(index))
+                .clone()
+        };
+        let (chain, time) = match &contents.legacy {
+            Some(copy) => (copy.table.chain(name, ipsets)?, copy.read),
+            None if self.is_past => bail!("chain {name} was not read in time"),
+            None => {
+                self.fetched = true;
+                let (sets, time, mut rules) = (
+                    contents.set_headers(self.kernel)?,
+                    Instant::now(),
+                    Vec::new(),
+                );
+                nft::rules(&mut self.kernel.netfilter, table, Some(name), |rule| {
+                    rules.push(parse::nft::rule(table.family, rule, &sets, ipsets))
+                })?;
+                (Chain::new(name.to_owned(), rules), time)
+            }
+        };
+        let chain = Arc::new(chain);
+        contents
+            .chains
+            .insert(name.to_owned(), (Arc::clone(&chain), time));
+        Ok(chain)
+    }
+
+    fn set(&mut self, table: &Table, name: &str) -> Result<Arc<Set>> {
+        let contents = self.snapshot.contents(table)?;
+        if let Some(set) = contents.sets.get(name) {
+            return Ok(Arc::clone(set));
+        }
+        if self.is_past {
+            bail!("set {name} was not read in time");
+        }
+        self.fetched = true;
+        let header = contents
+            .set_headers(self.kernel)?
+            .get(name)
+            .with_context(|| format!("set {name} is gone"))?
+            .clone();
+        let set = Arc::new(Set::new(
+            header,
+            nft::elements(&mut self.kernel.netfilter, table, name)?,
+        ));
+        contents.sets.insert(name.to_owned(), Arc::clone(&set));
+        Ok(set)
+    }
+
+    fn ipset_holds(&mut self, name: &str, ends: &[End], key: &IpsetKey) -> Option<bool> {
+        ipset::holds(&mut self.kernel.netfilter, name, ends, key)
+    }
+
+    fn link(&mut self, index: u32) -> Option<Link> {
+        self.kernel
+            .links
+            .entry(index)
+            .or_insert_with(|| routing::link(&mut self.kernel.routing, index))
+            .clone()
+    }
+
+    fn route(&mut self, to: IpAddr, mark: u32) -> Option<Routed> {
+        *self
+            .kernel
+            .routes
+            .entry((to, mark))
+            .or_insert_with(|| routing::route(&mut self.kernel.routing, to, mark))
+    }
+}
