@@ -1,12 +1,12 @@
 //! The kernel object. It is committed, so that installing dnsdrop needs only stable Rust.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::setup::rust::{RustSource, bpf_linker};
+use crate::setup::rust::{RustSource, bpf_linker, remap_crates};
 use crate::shell::{Run, root, target_dir};
 
 const TARGET: &str = "bpfel-unknown-none";
@@ -57,10 +57,6 @@ fn build_dir() -> PathBuf {
 fn cargo(subcommand: &str) -> Result<Command> {
     let linker = bpf_linker()?;
     let source = RustSource::get()?;
-    let cargo_home = env::var_os("CARGO_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cargo")))
-        .context("neither CARGO_HOME nor HOME is set")?;
 
     let mut flags = vec![
         // aya wants one. The programs read registers by the running kernel's layout instead.
@@ -72,17 +68,9 @@ fn cargo(subcommand: &str) -> Result<Command> {
         format!("-Clinker={}", linker.display()),
     ];
     // The object's line table would otherwise name this machine's folders. The last match wins.
-    let mut remap = |from: &Path, to: &str| {
-        flags.push(format!("--remap-path-prefix={}={to}", from.display()));
-    };
-    remap(root(), "/dnsdrop");
-    for registry in fs::read_dir(cargo_home.join("registry/src"))
-        .into_iter()
-        .flatten()
-    {
-        remap(&registry?.path(), "/crates");
-    }
-    remap(source.path(), "/rust");
+    flags.push(format!("--remap-path-prefix={}=/dnsdrop", root().display()));
+    flags.extend(remap_crates()?);
+    flags.push(source.remap());
 
     let mut cargo = source.cargo();
     cargo

@@ -1,10 +1,13 @@
 //! Set-up, the kernel object, tests, guests, the benchmark and packages. See docs/development.md.
 
 mod artifacts;
+mod dist;
 mod ebpf;
 mod guest;
+mod release;
 mod setup;
 mod shell;
+mod test;
 
 use std::process::ExitCode;
 
@@ -15,6 +18,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Job {
+    /// Lint everything and run every test, on a fresh kernel object and the release binary
+    Test(test::Args),
+    /// Make the tarballs, Debian packages and image archives in dist/
+    Dist(dist::Args),
     /// Rebuild the committed kernel object from tracer-ebpf/
     Ebpf {
         /// Only check that the committed object is not stale
@@ -30,6 +37,8 @@ enum Job {
 
 fn run(job: Job) -> Result<()> {
     match job {
+        Job::Test(args) => test::run(&args),
+        Job::Dist(args) => dist::run(&args),
         Job::Ebpf { check: true, .. } => ebpf::check_fresh(),
         Job::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Job::Ebpf { .. } => shell::timed("kernel object", ebpf::update),

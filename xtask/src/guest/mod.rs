@@ -14,8 +14,8 @@ use anyhow::{Result, ensure};
 pub use kernel::{Kernel, Series};
 use machine::Machine;
 
-use crate::artifacts;
-use crate::shell::{Run, cargo, root, timed};
+use crate::shell::{Run, cargo, root, target_dir, timed};
+use crate::{artifacts, dist, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,11 +90,17 @@ impl Suite<'_> {
         );
 
         let kernel = Kernel::get(series)?;
+        let image = target_dir().join("guest-image.tar");
+        if boots.iter().any(|boot| boot.has_kubelet) {
+            setup::kubernetes()?;
+            dist::image::write_for_tests(self.product, &image)?;
+        }
         let mut result = Ok(());
         for boot in boots {
             let mut command = vec![
                 "env".to_owned(),
                 format!("DNSDROP_BIN={}", self.product.display()),
+                format!("DNSDROP_IMAGE={}", image.display()),
                 self.tests.display().to_string(),
             ];
             // One at a time: these tests change machine-wide settings.

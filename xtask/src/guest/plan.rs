@@ -17,6 +17,7 @@ const KUBELET: &str = "kubelet::guest::";
 #[derive(Debug, PartialEq)]
 pub struct Boot {
     pub tests: Vec<String>,
+    pub has_kubelet: bool,
     pub systemd: bool,
 }
 
@@ -50,6 +51,7 @@ pub fn boots<'a>(tests: impl Iterator<Item = &'a String>) -> Vec<Boot> {
         .chain(alone.into_iter().map(|name| vec![name]))
         .filter(|tests| !tests.is_empty())
         .map(|tests| Boot {
+            has_kubelet: tests[0].contains(KUBELET),
             systemd: needs_systemd(&tests[0]),
             tests,
         })

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -35,6 +36,25 @@ pub fn bpf_linker() -> Result<PathBuf> {
     Ok(linker)
 }
 
+/// The flags that keep the folders of downloaded crates out of what is built.
+pub fn remap_crates() -> Result<Vec<String>> {
+    let home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")))
+        .context("neither CARGO_HOME nor HOME is set")?;
+    let registries = fs::read_dir(home.join("registry/src"))
+        .into_iter()
+        .flatten();
+    registries
+        .map(|registry| {
+            Ok(format!(
+                "--remap-path-prefix={}=/crates",
+                registry?.path().display()
+            ))
+        })
+        .collect()
+}
+
 /// The source of the standard library.
 pub struct RustSource(PathBuf);
 
@@ -59,8 +79,9 @@ impl RustSource {
         Ok(Self(prefix.join(LIBRARY)))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.0
+    /// The flag that keeps this folder's name out of what is built.
+    pub fn remap(&self) -> String {
+        format!("--remap-path-prefix={}=/rust", self.0.display())
     }
 
     /// A cargo that accepts `-Zbuild-std`.

@@ -1,0 +1,213 @@
+//! Everything that CI checks.
+//!
+//! Compiling is most of the cost, so lints, unit tests, incidents, guests and packages all use the
+//! one release build, and downloads go on while it runs.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+use std::{env, thread};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::artifacts::{self, Artifacts};
+use crate::guest::{self, Kernel, Series, Suite};
+use crate::release::{self, Arch};
+use crate::setup::{self, apt};
+use crate::shell::{Run, as_root, cache_dir, cargo, root, target_dir, timed};
+use crate::{dist, ebpf};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these steps
+    #[arg(long, value_delimiter = ',', value_name = "STEPS")]
+    only: Vec<Step>,
+    /// Run only the tests with any of these in their names, on this machine unless --only says otherwise
+    filter: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Step {
+    /// Whether the committed kernel object is stale; rustfmt, clippy and cargo check
+    Lint,
+    /// Unit tests
+    Unit,
+    /// Incidents, on this machine's kernel
+    Incidents,
+    /// Each package, unpacked elsewhere, runs `demo`
+    Packages,
+    /// Incidents under Debian's kernels
+    Guests,
+}
+
+impl Args {
+    fn wants(&self, step: Step) -> bool {
+        match (&self.only[..], &self.filter[..]) {
+            ([], []) => true,
+            ([], _) => matches!(step, Step::Unit | Step::Incidents),
+            (only, _) => only.contains(&step),
+        }
+    }
+}
+
+/// What each step came to. A failed step does not stop the later ones.
+#[derive(Default)]
+struct Outcomes {
+    lines: Vec<String>,
+    failed: usize,
+}
+
+impl Outcomes {
+    fn step<T>(&mut self, name: &str, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        let start = Instant::now();
+        let result = timed(name, work);
+        let outcome = match &result {
+            Ok(_) => "ok".to_owned(),
+            Err(error) => format!("FAILED: {}", error.root_cause()),
+        };
+        let seconds = start.elapsed().as_secs();
+        self.lines
+            .push(format!("{name:<24}{seconds:>5} s  {outcome}"));
+        self.failed += usize::from(result.is_err());
+        result.ok()
+    }
+
+    fn not_run(&mut self, name: &str, why: &str) {
+        self.lines.push(format!("{name:<33}NOT RUN: {why}"));
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let start = Instant::now();
+    let mut outcomes = Outcomes::default();
+    let built = thread::scope(|scope| {
+        // The kernel object comes first, and may need apt as well.
+        let object = outcomes.step("kernel object", ebpf::build)?;
+        let tools = scope.spawn(|| install_tools(args));
+        if args.wants(Step::Lint) {
+            outcomes.step("committed object", ebpf::check_fresh);
+            outcomes.step("rustfmt", rustfmt);
+            outcomes.step("clippy and check", || clippy(&object));
+        }
+        if args.only == [Step::Lint] {
+            return None;
+        }
+        let built = outcomes.step("build", || {
+            artifacts::build(workspace("build", &object)?.args(["--bins", "--tests"]))
+        });
+        outcomes.step("waiting for tools", || {
+            tools.join().expect("set-up does not panic")
+        })?;
+        built
+    });
+    if let Some(built) = built {
+        run_tests(args, &built, &mut outcomes)?;
+    }
+    eprintln!("\n{}", outcomes.lines.join("\n"));
+    eprintln!("{:<24}{:>5} s", "in all", start.elapsed().as_secs());
+    ensure!(
+        outcomes.failed == 0,
+        "{} of the steps failed",
+        outcomes.failed
+    );
+    Ok(())
+}
+
+fn install_tools(args: &Args) -> Result<()> {
+    if args.wants(Step::Unit) || args.wants(Step::Incidents) || args.wants(Step::Guests) {
+        apt::install(setup::TEST_PACKAGES)?;
+        setup::kubernetes()?;
+    }
+    if args.wants(Step::Guests) {
+        Kernel::get(Series::V6_1)?;
+        Kernel::get(Series::V6_12)?;
+    }
+    Ok(())
+}
+
+fn workspace(subcommand: &str, object: &Path) -> Result<Command> {
+    let mut cargo = release::command(subcommand, Arch::NATIVE)?;
+    cargo.arg("--workspace").env("DNSDROP_BPF_OBJECT", object);
+    Ok(cargo)
+}
+
+fn rustfmt() -> Result<()> {
+    ["", "tracer-ebpf", "fuzz"].iter().try_for_each(|folder| {
+        let mut cargo = cargo();
+        cargo.current_dir(root().join(folder));
+        cargo.args(["fmt", "--all", "--check"]).run()
+    })
+}
+
+fn clippy(object: &Path) -> Result<()> {
+    const STRICT: [&str; 5] = ["--quiet", "--all-targets", "--", "-D", "warnings"];
+    workspace("clippy", object)?.args(STRICT).run()?;
+    workspace("check", object)?.arg("--quiet").run()?;
+    ebpf::clippy()?;
+    release::command("clippy", Arch::NATIVE)?
+        .args(["--manifest-path", "fuzz/Cargo.toml", "--target-dir"])
+        .arg(target_dir())
+        .args(STRICT)
+        .env("DNSDROP_BPF_OBJECT", object)
+        // Nothing is linked, so libFuzzer itself need not be compiled.
+        .env("CUSTOM_LIBFUZZER_PATH", "/dev/null")
+        .run()
+}
+
+fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<()> {
+    let (product, incidents) = (built.program("dnsdrop")?, built.test("incidents")?);
+    let run = |test: &artifacts::Executable, options: &[&str]| {
+        as_root("env")
+            .current_dir(&test.package)
+            .arg(format!("PATH={}:/usr/sbin:/sbin", env::var("PATH")?))
+            .arg(format!(
+                "XDG_CACHE_HOME={}",
+                cache_dir().with_file_name("").display()
+            ))
+            .arg(format!("DNSDROP_BIN={}", product.display()))
+            .arg(format!("INSTA_WORKSPACE_ROOT={}", root().display()))
+            .arg("INSTA_UPDATE=no")
+            .arg(&test.path)
+            .args(options)
+            .args(&args.filter)
+            .run()
+    };
+    let tests = built.0.iter().filter(|built| built.is_test);
+    let (slow, quick): (Vec<_>, Vec<_>) = tests.partition(|test| test.path == incidents);
+
+    if args.wants(Step::Unit) {
+        outcomes.step("unit tests", || {
+            let results: Vec<_> = quick.iter().map(|test| run(test, &["--quiet"])).collect();
+            results.into_iter().collect::<Result<()>>()
+        });
+    }
+    if args.wants(Step::Incidents) {
+        // They mostly wait, so more of them run at once than there are cores.
+        let threads = format!(
+            "--test-threads={}",
+            thread::available_parallelism()?.get() + 2
+        );
+        outcomes.step("incidents", || run(slow[0], &[&threads]));
+    }
+    if args.wants(Step::Packages) {
+        outcomes.step("packages", || dist::try_packages(product));
+    }
+    if args.wants(Step::Guests) {
+        let suite = Suite {
+            product,
+            tests: incidents,
+            filter: &args.filter,
+            timeout: guest::TIMEOUT,
+        };
+        outcomes.step("Linux 6.1", || suite.run(Series::V6_1));
+        outcomes.step("Linux 6.12", || suite.run(Series::V6_12));
+        // Mirrors drop a release some time after its support ends.
+        match args.filter.is_empty().then(|| Kernel::get(Series::V5_10)) {
+            Some(Ok(_)) => _ = outcomes.step("Linux 5.10", || suite.run(Series::V5_10)),
+            Some(Err(error)) => outcomes.not_run("Linux 5.10", &format!("{error:#}")),
+            None => {}
+        }
+    }
+    Ok(())
+}
