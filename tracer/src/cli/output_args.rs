@@ -2,7 +2,8 @@
 
 use std::io::{IsTerminal, stdout};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::{ValueEnum, ValueHint, value_parser};
@@ -104,12 +105,16 @@ pub struct LiveArgs {
     /// Serve Prometheus metrics at IP:PORT, or at :PORT on every IPv4 address
     #[arg(long, value_name = "ADDR", help_heading = "Output", value_parser = parse_listen_address)]
     pub metrics: Option<SocketAddr>,
+    /// Set once tracing is live.
+    #[arg(skip)]
+    pub started: Arc<OnceLock<Instant>>,
 }
 
 impl LiveArgs {
     /// Fails now if a file or the metrics address cannot be had. Nothing shows until the header.
     pub fn open(&self, has_command: bool) -> Result<Session> {
         let mut session = Session::open(&self.output, self.output.mode(has_command)?, Pace::Live)?;
+        session.started = Arc::clone(&self.started);
         if let Some(address) = self.metrics {
             session.serve_metrics(address)?;
         }

@@ -40,9 +40,10 @@ struct Sighting {
     from: i64,
     until: i64,
     is_folded: bool,
-    /// The client's port, for a SYN-ACK, whose sequence number is not the SYN's.
-    reply_port: Option<u16>,
-    sport: Option<u16>,
+    /// Its sequence number is not the SYN's, so only the client's port ties the two.
+    is_syn_ack: bool,
+    /// Before and after NAT, as are the addresses.
+    client_ports: [Option<u16>; 2],
     ends: [Option<IpAddr>; 4],
     /// The lookup's own key, and its server's.
     keys: [Option<u64>; 2],
@@ -72,6 +73,8 @@ pub(super) struct Joins {
     index: FxHashMap<(u64, bool), VecDeque<usize>>,
     /// A second run has been seen.
     several: bool,
+    /// There never will be, so no drop needs remembering.
+    pub is_live: bool,
 }
 
 impl Joins {
@@ -108,6 +111,9 @@ impl Joins {
                     }
                 }
             }
+        }
+        if is_drop && self.is_live {
+            return joined;
         }
         for key in new.keys.into_iter().flatten() {
             self.index
@@ -176,8 +182,13 @@ impl Sighting {
             from: event.time.as_second(),
             until: event.last_time().as_second(),
             is_folded: event.count > 1,
-            reply_port: event.dport.filter(|_| is_reply && event.dns.is_none()),
-            sport: event.sport,
+            is_syn_ack: is_reply && event.dns.is_none(),
+            client_ports: if is_reply {
+                [event.destination(), event.first_destination()]
+            } else {
+                [event.source(), event.first_source()]
+            }
+            .map(|end| end?.port),
             ends: [
                 event.src,
                 event.dst,
@@ -195,21 +206,15 @@ impl Sighting {
     /// `self` came first. They share the lookup's own key if `exact`, else only its server.
     fn is_same_lookup(&self, new: &Self, exact: bool) -> bool {
         let gap = (self.from - new.until).max(new.from - self.until);
+        let same_port = overlap(&self.client_ports, &new.client_ports);
         let related = if exact {
-            gap <= WINDOW_SECONDS
-                && self
-                    .ends
-                    .iter()
-                    .any(|end| end.is_some() && new.ends.contains(end))
+            gap <= WINDOW_SECONDS && overlap(&self.ends, &new.ends)
         } else {
-            let answers = |reply: &Self, syn: &Self| {
-                reply.reply_port.is_some() && reply.reply_port == syn.sport
-            };
-            gap <= SKEW_SECONDS
-                && (self.is_folded || new.is_folded || answers(self, new) || answers(new, self))
+            let is_handshake = same_port && (self.is_syn_ack || new.is_syn_ack);
+            gap <= SKEW_SECONDS && (self.is_folded || new.is_folded || is_handshake)
         };
         let (shallow, deep) = (self.depth.min(new.depth), self.depth.max(new.depth));
-        let late_drop = exact && new.depth == Depth::Dropped;
+        let late_drop = exact && same_port && new.depth == Depth::Dropped;
         related
             && shallow != deep
             && if self.run == new.run {
@@ -248,6 +253,10 @@ impl Sighting {
             across_nodes: self.run != timeout.run,
         })
     }
+}
+
+fn overlap<T: PartialEq>(some: &[Option<T>], others: &[Option<T>]) -> bool {
+    some.iter().any(|one| one.is_some() && others.contains(one))
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -36,6 +36,13 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// For the records of one run as it goes, which take less memory.
+    pub fn live() -> Self {
+        let mut findings = Self::default();
+        findings.joins.is_live = true;
+        findings
+    }
+
     /// Takes the next record of capture number `source`. Returns the group that a failure went to.
     pub fn add(&mut self, source: usize, record: &Record) -> Option<GroupId> {
         match record {

@@ -69,7 +69,11 @@ impl Run {
 
     pub(super) fn add_stats(&mut self, stats: &Stats) {
         self.add_totals(stats.time, stats.totals);
-        self.stats = Some(stats.clone());
+        let mut stats = stats.clone();
+        self.stats
+            .iter()
+            .for_each(|earlier| stats.carry_latency_from(earlier));
+        self.stats = Some(stats);
     }
 
     pub(super) fn end(&mut self, summary: &Summary) {

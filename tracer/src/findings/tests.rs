@@ -220,6 +220,11 @@ fn a_drop_after_its_own_timeout_counts_that_lookup_once() {
         counts(&report(&[near(vec![timeout(1), drop.clone()])])),
         [("firewall-rule", 1)]
     );
+    let other_client = Event {
+        sport: Some(9),
+        ..drop.clone()
+    };
+    assert_eq!(report(&[near(vec![timeout(1), other_client])]).failures, 2);
     // A timeout after a drop is a second attempt: a dropped query never times out.
     assert_eq!(report(&[near(vec![drop, timeout(1)])]).failures, 2);
 }

@@ -12,14 +12,17 @@ use crate::record::capture::STATUS_PREFIX;
 use crate::text::{counted, safe};
 
 const QUEUE_BYTES: usize = 256 << 10;
-const HELD_LINES: usize = 200;
+const RECENT_LINES: usize = 200;
 
 static LOGGER: Logger = Logger {
     stderr: OnceLock::new(),
     skipped: AtomicU64::new(0),
     in_progress: AtomicBool::new(false),
-    held: Mutex::new(None),
-    held_changed: AtomicBool::new(false),
+    recent: Mutex::new(Recent {
+        lines: VecDeque::new(),
+        held: None,
+        changed: false,
+    }),
 };
 
 /// A status line, already safe to show.
@@ -34,9 +37,15 @@ struct Logger {
     skipped: AtomicU64,
     /// A progress line is on the terminal.
     in_progress: AtomicBool,
-    /// The latest lines, while the TUI has the terminal.
-    held: Mutex<Option<VecDeque<Message>>>,
-    held_changed: AtomicBool,
+    recent: Mutex<Recent>,
+}
+
+/// The latest lines, for the TUI. It covers those that were printed before it started.
+struct Recent {
+    lines: VecDeque<Message>,
+    /// How many have been kept off stderr, while they are.
+    held: Option<usize>,
+    changed: bool,
 }
 
 /// Installs the logger. One `-v` adds our debug lines and the kernel programs'; two, the libraries'.
@@ -52,32 +61,36 @@ pub fn init(verbosity: u8) {
     });
 }
 
-/// Keeps status lines off stderr, for [`held_if_changed`] to give, until [`release`].
+/// Keeps status lines off stderr until [`release`], while the TUI has the terminal.
 pub fn hold() {
-    LOGGER.held().get_or_insert_default();
+    LOGGER.recent().held.get_or_insert(0);
 }
 
-/// The latest lines since [`hold`], oldest first, if there are any that it has not given yet.
-pub fn held_if_changed() -> Option<Vec<Message>> {
-    let changed = LOGGER.held_changed.swap(false, Ordering::Relaxed);
-    changed.then(|| LOGGER.held().iter().flatten().cloned().collect())
+/// The latest lines, oldest first, if there are any that it has not given yet.
+pub fn recent_if_changed() -> Option<Vec<Message>> {
+    let mut recent = LOGGER.recent();
+    std::mem::take(&mut recent.changed).then(|| recent.lines.iter().cloned().collect())
 }
 
 /// Goes back to stderr, and repeats there the warnings that were held.
 pub fn release() {
-    let held = LOGGER.held().take();
-    for message in held
-        .into_iter()
-        .flatten()
+    let mut recent = LOGGER.recent();
+    let first = recent
+        .lines
+        .len()
+        .saturating_sub(recent.held.take().unwrap_or(0));
+    for message in recent
+        .lines
+        .range(first..)
         .filter(|message| message.level <= Level::Warn)
     {
-        LOGGER.print(&message);
+        LOGGER.print(message);
     }
 }
 
 /// Replaces the terminal's current line with `text`, and leaves the cursor at its start.
 pub fn progress(text: &str) {
-    if let (None, Some(stderr)) = (&*LOGGER.held(), LOGGER.stderr.get()) {
+    if let (None, Some(stderr)) = (LOGGER.recent().held, LOGGER.stderr.get()) {
         LOGGER
             .in_progress
             .store(!text.is_empty(), Ordering::Relaxed);
@@ -86,8 +99,8 @@ pub fn progress(text: &str) {
 }
 
 impl Logger {
-    fn held(&self) -> MutexGuard<'_, Option<VecDeque<Message>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn print(&self, message: &Message) {
@@ -139,16 +152,16 @@ impl Log for Logger {
             level: record.level(),
             text: safe(&record.args().to_string()).into_owned(),
         };
-        match &mut *self.held() {
-            Some(held) => {
-                if held.len() == HELD_LINES {
-                    held.pop_front();
-                }
-                held.push_back(message);
-                self.held_changed.store(true, Ordering::Relaxed);
-            }
+        let mut recent = self.recent();
+        match &mut recent.held {
+            Some(held) => *held += 1,
             None => self.print(&message),
         }
+        if recent.lines.len() == RECENT_LINES {
+            recent.lines.pop_front();
+        }
+        recent.lines.push_back(message);
+        recent.changed = true;
     }
 
     fn flush(&self) {

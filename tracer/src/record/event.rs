@@ -252,6 +252,7 @@ pub struct Rule {
 pub struct Process {
     /// As the tracer sees it; absent for a process outside the tracer's PID namespace.
     pub pid: Option<u32>,
+    #[serde(default)]
     pub name: String,
     /// The id of its container.
     pub container: Option<String>,

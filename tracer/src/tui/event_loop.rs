@@ -45,7 +45,7 @@ pub fn run(pace: Pace, messages: &Receiver<Message>, flags: &Flags) -> io::Resul
             }
         };
         app.not_shown = flags.not_shown.load(Ordering::Relaxed);
-        if let Some(log) = status::held_if_changed() {
+        if let Some(log) = status::recent_if_changed() {
             app.set_log(log);
             changed = true;
         }

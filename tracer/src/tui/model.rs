@@ -8,12 +8,16 @@ use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use serde_json::Value;
 
+use super::Pace;
 use super::query::Query;
 use crate::findings::{Findings, GroupId, Tally};
 use crate::output::phrases;
 use crate::record::capture::Line;
 use crate::record::{Event, Percentiles, Record, ResolverStats, Stats};
 
+/// How many events are kept. A live tracer has to stay small.
+const LIVE_HISTORY: usize = 4000;
+const REPLAY_HISTORY: usize = 20_000;
 const MAX_PODS: usize = 1000;
 const MAX_RESOLVERS: usize = 256;
 const LATENCY_POINTS: usize = 300;
@@ -72,9 +76,14 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(pace: Pace) -> Self {
+        let (capacity, findings) = match pace {
+            Pace::Live => (LIVE_HISTORY, Findings::live()),
+            Pace::Replay => (REPLAY_HISTORY, Findings::default()),
+        };
         Self {
             capacity,
+            findings,
             ..Self::default()
         }
     }
@@ -128,7 +137,10 @@ impl Model {
 
     /// The events that match, with findings and pods of their own.
     pub fn filtered(&self, query: &Query) -> Self {
-        let mut model = Self::new(self.capacity);
+        let mut model = Self {
+            capacity: self.capacity,
+            ..Self::default()
+        };
         self.entries()
             .filter(|entry| query.matches(&entry.kept))
             .for_each(|entry| model.keep(Arc::clone(&entry.kept)));

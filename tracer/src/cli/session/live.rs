@@ -5,14 +5,13 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
+use super::thinner::Thinner;
 use crate::cli::output_args::Mode;
 use crate::findings::Findings;
 use crate::output::metrics::{self, Metrics};
 use crate::output::phrases;
-use crate::record::{Record, Stats};
+use crate::record::Record;
 
-/// Files and JSON get one of the pipeline's `stats` records in this time.
-const STATS_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 /// The sign of life comes soon at first, and then less and less often.
 const FIRST_SIGN: SignedDuration = SignedDuration::from_secs(5);
 const RAREST_SIGN: SignedDuration = SignedDuration::from_mins(5);
@@ -24,22 +23,19 @@ pub struct Live {
     drops_only: bool,
     last_sign: Timestamp,
     sign_interval: SignedDuration,
-    last_kept: Timestamp,
-    /// The latest `stats`, if it was not kept. The last of a run is, after all.
-    pub skipped_stats: Option<Stats>,
+    pub thinner: Thinner,
 }
 
 impl Live {
     pub fn new(mode: Mode) -> Self {
         Self {
-            findings: Findings::default(),
+            findings: Findings::live(),
             metrics: None,
             mode,
             drops_only: false,
             last_sign: Timestamp::UNIX_EPOCH,
             sign_interval: FIRST_SIGN,
-            last_kept: Timestamp::UNIX_EPOCH,
-            skipped_stats: None,
+            thinner: Thinner::default(),
         }
     }
 
@@ -51,15 +47,15 @@ impl Live {
         Ok(())
     }
 
-    /// Returns whether the record belongs in files and on stdout.
-    pub fn add(&mut self, record: &Record) -> bool {
+    pub fn add(&mut self, record: &Record) {
         self.findings.add(0, record);
         if let Some(metrics) = &mut self.metrics {
             metrics.add(record);
         }
         match record {
             Record::Header(header) => {
-                (self.last_sign, self.last_kept) = (header.time, header.time);
+                self.last_sign = header.time;
+                self.thinner = Thinner::starting(header.time);
                 self.drops_only = header.scope.drops_only;
                 if self.mode != Mode::Tui {
                     log::info!(
@@ -69,28 +65,15 @@ impl Live {
                     );
                 }
             }
-            Record::Stats(stats) => return self.add_stats(stats),
-            Record::Event(_) | Record::Summary(_) => {}
+            // The TUI and JSON have their own signs of life.
+            Record::Stats(stats) if matches!(self.mode, Mode::Text | Mode::None) => {
+                if stats.time.duration_since(self.last_sign).abs() >= self.sign_interval {
+                    log::info!("{}", phrases::totals(&stats.totals, self.drops_only));
+                    self.last_sign = stats.time;
+                    self.sign_interval = RAREST_SIGN.min(self.sign_interval * 2);
+                }
+            }
+            _ => {}
         }
-        true
-    }
-
-    fn add_stats(&mut self, stats: &Stats) -> bool {
-        // The clock may be set back.
-        let since = |time| stats.time.duration_since(time).abs();
-        // The TUI and JSON have their own signs of life.
-        if matches!(self.mode, Mode::Text | Mode::None)
-            && since(self.last_sign) >= self.sign_interval
-        {
-            log::info!("{}", phrases::totals(&stats.totals, self.drops_only));
-            self.last_sign = stats.time;
-            self.sign_interval = RAREST_SIGN.min(self.sign_interval * 2);
-        }
-        let keep = since(self.last_kept) >= STATS_INTERVAL;
-        if keep {
-            self.last_kept = stats.time;
-        }
-        self.skipped_stats = (!keep).then(|| stats.clone());
-        keep
     }
 }

@@ -2,9 +2,11 @@
 
 mod live;
 mod stream;
+mod thinner;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -35,7 +37,8 @@ pub struct Session {
     room: u64,
     left_out: u64,
     duration: Option<Duration>,
-    started: Option<Instant>,
+    /// When the first record came.
+    pub(super) started: Arc<OnceLock<Instant>>,
     fail_on_findings: bool,
     has_failures: bool,
 }
@@ -54,7 +57,7 @@ impl Session {
             room: args.count.unwrap_or(u64::MAX),
             left_out: 0,
             duration: args.duration,
-            started: None,
+            started: Arc::default(),
             fail_on_findings: args.fail_on_findings,
             has_failures: false,
         })
@@ -118,6 +121,7 @@ impl Session {
     pub fn should_stop(&self) -> bool {
         let expired = self
             .started
+            .get()
             .zip(self.duration)
             .is_some_and(|(started, duration)| started.elapsed() >= duration);
         let abandoned = match &self.screen {
@@ -133,7 +137,7 @@ impl Session {
         self.files.drain(..).try_for_each(CaptureFile::close)?;
         let report = self
             .live
-            .filter(|_| self.started.is_some())
+            .filter(|_| self.started.get().is_some())
             .map(|live| live.findings.report());
         match self.screen {
             Screen::Stream(stream) => conclude(*stream, report)?,
@@ -147,7 +151,7 @@ impl Session {
     }
 
     fn write_line(&mut self, source: usize, mut line: Line) -> Result<()> {
-        self.started.get_or_insert_with(Instant::now);
+        self.started.get_or_init(Instant::now);
         match &mut line.record {
             Record::Event(event) if self.room == 0 => {
                 self.left_out += event.counts_as_seen();
@@ -161,11 +165,7 @@ impl Session {
             Record::Stats(stats) => stats.totals.leave_out(self.left_out),
             Record::Summary(summary) => {
                 summary.totals.leave_out(self.left_out);
-                if let Some(stats) = self
-                    .live
-                    .as_mut()
-                    .and_then(|live| live.skipped_stats.take())
-                {
+                if let Some(stats) = self.live.as_mut().and_then(|live| live.thinner.take()) {
                     self.store(&Record::Stats(stats).into())?;
                 }
             }
@@ -173,8 +173,14 @@ impl Session {
         if let Screen::Tui(tui) = &mut self.screen {
             tui.start()?;
         }
-        if self.live.as_mut().is_none_or(|live| live.add(&line.record)) {
-            self.store(&line)?;
+        self.live.iter_mut().for_each(|live| live.add(&line.record));
+        match (&mut self.live, &line.record) {
+            (Some(live), Record::Stats(stats)) => {
+                if let Some(stats) = live.thinner.add(stats) {
+                    self.store(&Record::Stats(stats).into())?;
+                }
+            }
+            _ => self.store(&line)?,
         }
         if let Screen::Tui(tui) = &mut self.screen {
             tui.send(source, line);

@@ -26,14 +26,15 @@ pub fn parse(json: &[u8]) -> Parsed {
         Ok(value) => value,
         Err(error) => return Parsed::Invalid(without_position(&error)),
     };
+    restore_integers(&mut value);
     let record = match value["type"].as_str() {
         None => return Parsed::Invalid("it has no \"type\"".into()),
         Some("header") => match &value["format"] {
             format if format.as_u64() == Some(FORMAT.into()) => {
                 Deserialize::deserialize(&value).map(Record::Header)
             }
-            Value::Null => return Parsed::Invalid("the header has no \"format\"".into()),
-            format => return Parsed::NewerFormat(format!("{:.20}", format.to_string())),
+            Value::Number(format) => return Parsed::NewerFormat(format.to_string()),
+            _ => return Parsed::Invalid("the header's \"format\" is not a number".into()),
         },
         Some("stats" | "summary") if !value["time"].is_string() && !value["seen"].is_u64() => {
             return Parsed::Invalid("it has neither \"time\" nor \"seen\"".into());
@@ -50,6 +51,22 @@ pub fn parse(json: &[u8]) -> Parsed {
         |error| Parsed::Invalid(without_position(&error)),
         Parsed::Record,
     )
+}
+
+/// Tools that hold every number as a float write 53 back as `53.0`.
+fn restore_integers(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(restore_integers),
+        Value::Array(items) => items.iter_mut().for_each(restore_integers),
+        _ => {
+            let float = value.as_f64().filter(|_| value.is_f64());
+            if let Some(whole) =
+                float.filter(|float| float.fract() == 0.0 && (0.0..1e15).contains(float))
+            {
+                *value = (whole as u64).into();
+            }
+        }
+    }
 }
 
 /// Sets aside the words that a later release may have added, and fills in what jq may have cut.

@@ -68,6 +68,13 @@ fn forms() -> Vec<(&'static str, Vec<u8>)> {
         ("no last newline", clean.trim_end().into()),
         ("CRLF", clean.replace('\n', "\r\n").into()),
         ("CR", clean.replace('\n', "\r").into()),
+        (
+            "whole numbers as floats",
+            clean
+                .replace(":1,", ":1.0,")
+                .replace(":53,", ":53.0,")
+                .into(),
+        ),
         ("BOM", format!("\u{feff}{clean}").into()),
         (
             "files with BOMs joined",

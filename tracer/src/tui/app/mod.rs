@@ -14,10 +14,6 @@ use crate::output::status::Message;
 use crate::record::Totals;
 use crate::record::capture::Line;
 
-/// How many events are kept. A live tracer has to stay small.
-const LIVE_HISTORY: usize = 4000;
-const REPLAY_HISTORY: usize = 50_000;
-
 /// The filter being typed.
 pub struct Prompt {
     pub text: String,
@@ -52,11 +48,7 @@ impl App {
         Self {
             pace,
             colour,
-            all: Model::new(if pace == Pace::Live {
-                LIVE_HISTORY
-            } else {
-                REPLAY_HISTORY
-            }),
+            all: Model::new(pace),
             paused: None,
             filtered: None,
             query: Query::default(),
