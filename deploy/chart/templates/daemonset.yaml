@@ -1,0 +1,116 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "dnsdrop.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "dnsdrop.selector" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- include "dnsdrop.selector" . | nindent 8 }}
+    spec:
+      # It must start where the CNI, cluster DNS or the node's set-up is broken.
+      hostNetwork: true
+      dnsPolicy: Default
+      tolerations:
+        - operator: Exists
+      # Processes lead to their pods' network namespaces.
+      hostPID: true
+      enableServiceLinks: false
+      {{- if .Values.apiServer.enabled }}
+      serviceAccountName: {{ .Release.Name | quote }}
+      {{- else }}
+      automountServiceAccountToken: false
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: dnsdrop
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - trace
+            - --node-name=$(NODE_NAME)
+            - --host-root=/host
+            - --probes={{ .Values.probes }}
+            - --output=json
+            - --write=/captures/$(NODE_NAME).jsonl.gz
+            - --rotate={{ .Values.captures.rotate }}
+            - --keep={{ .Values.captures.keep }}
+            {{- if .Values.metrics.enabled }}
+            - --metrics=:{{ .Values.metrics.port }}
+            {{- end }}
+            {{- if and .Values.apiServer.enabled .Values.apiServer.url }}
+            - --api-server={{ .Values.apiServer.url }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          {{- if .Values.metrics.enabled }}
+          # There is no liveness probe: a broken firewall would fail it, and end the trace.
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add:
+                - SYS_ADMIN # load the kernel programs; enter pods' network namespaces
+                - SYS_PTRACE # find those namespaces in /proc
+                - NET_ADMIN # read rulesets, conntrack, IPVS and WireGuard peers
+                - NET_RAW # read iptables-legacy
+                - SYSLOG # turn kernel addresses into function names
+                - SYS_RESOURCE # lock memory for maps, before Linux 5.11
+            seccompProfile:
+              type: RuntimeDefault
+            # The runtimes' default profiles hide other processes' namespaces, or forbid bpf.
+            appArmorProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+          volumeMounts:
+            - name: captures
+              mountPath: /captures
+            - name: pod-logs
+              mountPath: /host/var/log/pods
+              readOnly: true
+            - name: cgroups
+              mountPath: /host/sys/fs/cgroup
+              readOnly: true
+      volumes:
+        - name: captures
+          hostPath:
+            path: {{ .Values.captures.hostPath }}
+            type: DirectoryOrCreate
+        # Only the folders' names are read: they turn a pod's UID into its name.
+        - name: pod-logs
+          hostPath:
+            path: /var/log/pods
+        - name: cgroups
+          hostPath:
+            path: /sys/fs/cgroup

@@ -1,0 +1,48 @@
+image:
+  # The name in the archive that `cargo xtask dist` makes. Import that on each node, or push it to
+  # your own registry and name it here.
+  repository: localhost/dnsdrop
+  # Empty means the chart's appVersion.
+  tag: ""
+  # A node whose DNS is dead cannot pull.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+apiServer:
+  # Every node then watches all pods, Services, EndpointSlices, nodes, namespaces and
+  # NetworkPolicies. Without it there is no RBAC and no token, and local pods are still named.
+  enabled: true
+  # Such as https://10.0.0.1:6443. Empty means the `kubernetes` Service, which needs kube-proxy.
+  url: ""
+
+captures:
+  hostPath: /var/log/dnsdrop
+  rotate: 50M
+  keep: 10
+
+metrics:
+  # Served without authentication on each node's own addresses.
+  enabled: true
+  port: 9753
+  # These two need the Prometheus operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # For the operator's selectors, such as `release: prometheus`.
+  labels: {}
+
+# Function probes on netfilter: never, auto or always.
+probes: never
+# More arguments for `dnsdrop trace`, such as [--dns-port, "5353"].
+extraArgs: []
+
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+resources:
+  requests:
+    cpu: 20m
+    memory: 64Mi
+  limits:
+    memory: 512Mi
