@@ -32,9 +32,22 @@ pub fn rule(reader: &mut Reader, subject: &Subject, culprits: &[Stop]) -> Result
     else {
         return Ok(None);
     };
-    // A policy is seen only as the absence of a rule, so it needs the evaluator's agreement.
     let is_it = |stop: &&Stop| stop.rule.and_then(|index| stop.chain.rules[index].handle) == handle;
-    if let Some(stop) = culprits.iter().find(is_it) {
+    // A policy is seen only as the absence of a rule. That proves nothing against a reject or an
+    // iptables target, whose module may be too new to have been probed.
+    let plain = |stop: &Stop| {
+        stop.rule.is_none_or(|index| {
+            stop.chain.rules[index]
+                .steps
+                .last()
+                .is_some_and(|step| step.words.is_none())
+        })
+    };
+    if let Some(stop) = culprits
+        .iter()
+        .find(is_it)
+        .filter(|_| handle.is_some() || culprits.iter().all(plain))
+    {
         return Ok(Some(stop.clone()));
     }
 

@@ -141,7 +141,7 @@ pub fn candidates(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
 /// Goes by the function that called the hook.
 fn from_stack(stack: &[String]) -> Vec<Place> {
     use {Hook::*, Layer::*};
-    const INNER: [&str; 9] = [
+    const INNER: [&str; 11] = [
         "nft_",
         "nf_",
         "NF_HOOK",
@@ -151,6 +151,8 @@ fn from_stack(stack: &[String]) -> Vec<Place> {
         "__bpf_",
         "__traceiter",
         "__nf_",
+        "__kretprobe",
+        "arch_rethook",
     ];
     let inner = |frame: &&str| {
         INNER.iter().any(|prefix| frame.starts_with(prefix))

@@ -24,7 +24,6 @@ const DATA_PORT: u16 = 4;
 const DATA_PROTO: u16 = 7;
 const DATA_IP2: u16 = 20;
 const ERR_ABSENT: i32 = 4103;
-const ERR_BITMAP_RANGE: i32 = 4352;
 
 /// The name of the set that rules know by this index.
 pub fn name(index: u16) -> Option<String> {
@@ -70,6 +69,11 @@ pub fn holds(netlink: &mut Netlink, name: &str, ends: &[End], key: &IpsetKey) ->
                     IpAddr::V6(address) => Builder::default().big_endian(2, &address.octets()),
                 },
             ),
+            // A bitmap of ports is for TCP and UDP alike, and for nothing else.
+            "port" if method == "bitmap" && ![6, 17].contains(&key.protocol) => return Some(false),
+            "port" if method == "bitmap" => {
+                element.big_endian(DATA_PORT, &key.ports?[end as usize].to_be_bytes())
+            }
             "port" => element
                 .big_endian(DATA_PORT, &key.ports?[end as usize].to_be_bytes())
                 .bytes(DATA_PROTO, &[key.protocol]),
@@ -86,7 +90,6 @@ pub fn holds(netlink: &mut Netlink, name: &str, ends: &[End], key: &IpsetKey) ->
     match result.map_err(|error| error.raw_os_error()) {
         Ok(()) => Some(true),
         Err(Some(ERR_ABSENT)) => Some(false),
-        Err(Some(ERR_BITMAP_RANGE)) if method == "bitmap" => Some(false),
         Err(_) => None,
     }
 }
