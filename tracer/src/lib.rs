@@ -2,9 +2,15 @@
 //! reach them: none of it is a public API.
 
 pub mod cli;
+pub mod diagnose;
 pub mod findings;
+pub mod kernel;
+pub mod live;
+pub mod lookups;
 pub mod netfilter;
+pub mod node;
 pub mod output;
+pub mod packet;
 pub mod pods;
 pub mod record;
 pub mod text;

@@ -1,6 +1,8 @@
 //! The command line: a file per command, each wiring the stages together.
 
+mod check;
 mod completions;
+mod explain;
 mod filter_args;
 mod inputs;
 mod man;
@@ -9,6 +11,7 @@ mod progress;
 mod read;
 mod report;
 mod session;
+pub mod trace;
 mod units;
 
 use std::fmt;
@@ -44,10 +47,16 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Capture live: what died, whose it was, what killed it and what to change
+    Trace(Box<trace::TraceArgs>),
     /// Replay, filter, convert and merge captures
     Read(read::Args),
     /// Group captures into findings, worst first
     Report(report::Args),
+    /// Say what this kernel and these privileges let it see
+    Check(check::Args),
+    /// Say what a cause or a kernel drop reason means, and how to confirm and fix it
+    Explain(explain::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Print the manual page
@@ -58,6 +67,9 @@ enum Command {
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Trace(args) => trace::run(*args),
+            Self::Check(args) => check::run(&args),
+            Self::Explain(args) => explain::run(&args),
             Self::Read(args) => read::run(&args),
             Self::Report(args) => report::run(&args),
             Self::Completions(args) => completions::run(&args),

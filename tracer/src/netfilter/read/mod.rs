@@ -6,7 +6,7 @@
 mod ipset;
 mod legacy;
 mod modules;
-mod netlink;
+pub(crate) mod netlink;
 mod nft;
 mod reader;
 mod routing;

@@ -86,6 +86,13 @@ impl Netlink {
         }
     }
 
+    /// Overwrites what was received, for replies that hold secrets.
+    pub fn wipe(&mut self) {
+        self.buffer.clear();
+        self.buffer.resize(self.buffer.capacity(), 0);
+        std::hint::black_box(&self.buffer);
+    }
+
     /// The same for a netfilter subsystem, whose messages begin with a family.
     pub fn ask_netfilter(
         &mut self,

@@ -1,0 +1,72 @@
+//! What the kernel programs count instead of sending.
+
+use bytemuck::{Pod, Zeroable};
+
+/// How many failures of a group get an event each in one folding period.
+pub const GROUP_BUDGET: u32 = 32;
+/// How many destinations of a coarse group get a group of their own in one period.
+pub const COARSE_GROUPS: u32 = 64;
+/// How many events all the groups of a coarse group may send in one period.
+pub const COARSE_BUDGET: u32 = 256;
+
+/// The bits of [`Group::varies`].
+pub mod varies {
+    pub const SRC: u32 = 1 << 0;
+    pub const SPORT: u32 = 1 << 1;
+    pub const DST: u32 = 1 << 2;
+    pub const DPORT: u32 = 1 << 3;
+    pub const OUT_INTERFACE: u32 = 1 << 4;
+}
+
+/// Like failures in one folding period.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Group {
+    pub epoch: u64,
+    /// How many were not sent one by one. The only field that must be exact, and so is atomic.
+    pub folded: u64,
+    /// About when the last of them came.
+    pub until: u64,
+    /// Digests of the sample's fields, which later failures are compared with.
+    pub src: u64,
+    pub dst: u64,
+    pub route: u64,
+    pub sport: u16,
+    pub dport: u16,
+    pub varies: u32,
+    pub sent: u32,
+    pub sampled: u32,
+    /// For a coarse group, how many groups it has opened.
+    pub opened: u32,
+    pub _pad: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Counters {
+    /// Failures for which the buffer, or the table of groups, had no room.
+    pub lost: u64,
+    pub out_of_scope: u64,
+    /// Lookups for which the table had no room.
+    pub not_followed: u64,
+    /// Replies for which the buffer had no room.
+    pub replies_lost: u64,
+    /// Runs that found their working memory in use by a run that they interrupted.
+    pub skipped: u64,
+}
+
+/// Each kind of hook has its own working memory and counters on every CPU, since one can interrupt another.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Slot {
+    Drop,
+    /// Sending and receiving, which both run with softirqs off.
+    Packet,
+    Neighbour,
+    Syscall,
+    Consume,
+}
+
+impl Slot {
+    pub const COUNT: u32 = 5;
+}

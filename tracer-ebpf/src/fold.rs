@@ -1,0 +1,170 @@
+//! Folding: in a storm, failures are counted per group instead of being sent.
+//!
+//! A group is keyed by its folding period too, so once the user side has begun the next period it
+//! can read and delete the old groups with no race.
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use core::mem::MaybeUninit;
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::HashMap;
+use tracer_common::{
+    Addr, COARSE_BUDGET, COARSE_GROUPS, Failure, GROUP_BUDGET, Group, control, failure_flag, varies,
+};
+
+use crate::output::now;
+use crate::parse::Role;
+use crate::scope::is_watched;
+use crate::scratch::{self, Scratch};
+use crate::settings::controlled;
+use crate::words;
+
+#[map]
+static GROUPS: HashMap<u64, Group> = HashMap::with_max_entries(4096, 0);
+
+/// The same without the destination and the route. These ration `GROUPS`, so that a flood of one
+/// kind of drop cannot crowd out another kind.
+#[map]
+static COARSE: HashMap<u64, Group> = HashMap::with_max_entries(4096, 0);
+
+/// After this many events from one CPU in a period, only a new coarse group's first is sent.
+const CPU_BUDGET: u32 = 1024;
+/// Past this count the clock is read for one failure in sixteen.
+const EXACT_UNTIL: u64 = 1024;
+
+#[inline(always)]
+pub fn mix(hash: u64, value: u64) -> u64 {
+    let product = (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
+}
+
+#[inline(always)]
+fn digest(address: &Addr) -> u64 {
+    mix(mix(0, address.0[0]), address.0[1])
+}
+
+/// Decides the fate of `scratch.failure`, whose place, reason, location, `iif` and flow are set.
+/// Returns its group if it is to be sent. `route` stands for the interface it was routed to.
+#[inline(always)]
+pub fn admit(scratch: &mut Scratch, route: u64) -> Option<&'static mut Group> {
+    let epoch = controlled(control::EPOCH);
+    let failure = &mut scratch.failure;
+    let (place, flow) = (&failure.place, &failure.flow);
+    let class = failure.flags & (failure_flag::ROUTINE | failure_flag::AFTER_REPLY);
+    let mut coarse_key = mix(config!(seed) ^ epoch, failure.location);
+    coarse_key = mix(
+        coarse_key,
+        u64::from(place.netns) << 32 | u64::from(failure.reason),
+    );
+    coarse_key = mix(
+        coarse_key,
+        u64::from(place.ifindex) << 32 | u64::from(failure.iif),
+    );
+    coarse_key = mix(coarse_key, u64::from(class) << 8 | u64::from(flow.proto));
+    // A reply's destination port is as random as a query's source port.
+    let is_reply =
+        scratch.packet.role == Role::Reply || is_watched(flow.sport) && !is_watched(flow.dport);
+    let port = if is_reply { 0 } else { flow.dport };
+    let key = mix(mix(mix(coarse_key, route), digest(&flow.dst)), port.into());
+
+    failure.group = key;
+    let group = match get(&GROUPS, key) {
+        Some(group) if group.sent >= GROUP_BUDGET => group,
+        _ => {
+            let Some((group, send)) = ration(scratch, epoch, coarse_key) else {
+                scratch::count(scratch.slot, |counters| counters.lost += 1);
+                return None;
+            };
+            if send {
+                return Some(group);
+            }
+            group
+        }
+    };
+    absorb(group, &mut scratch.failure, route).then_some(group)
+}
+
+#[inline(always)]
+fn get(map: &HashMap<u64, Group>, key: u64) -> Option<&'static mut Group> {
+    // SAFETY: other CPUs write here too, but only `folded` must be exact, and it is added atomically.
+    map.get_ptr_mut(key).map(|group| unsafe { &mut *group })
+}
+
+#[inline(always)]
+fn open(map: &HashMap<u64, Group>, key: u64, epoch: u64) -> Option<&'static mut Group> {
+    // If another CPU was first, its entry will do.
+    let mut group = MaybeUninit::<Group>::uninit();
+    // SAFETY: it is cleared before it is read.
+    let group = unsafe { &mut *group.as_mut_ptr() };
+    words::clear(group);
+    group.epoch = epoch;
+    let _ = map.insert(key, &*group, BPF_NOEXIST.into());
+    get(map, key)
+}
+
+/// Finds the group for a failure that may still be within its budget, and says whether it is.
+#[inline(always)]
+fn ration(
+    scratch: &mut Scratch,
+    epoch: u64,
+    coarse_key: u64,
+) -> Option<(&'static mut Group, bool)> {
+    if scratch.epoch != epoch {
+        (scratch.epoch, scratch.sent) = (epoch, 0);
+    }
+    let coarse = get(&COARSE, coarse_key).or_else(|| open(&COARSE, coarse_key, epoch))?;
+    let key = scratch.failure.group;
+    let spare = scratch.sent < CPU_BUDGET || coarse.sent == 0;
+    let (group, is_new) = match get(&GROUPS, key) {
+        Some(group) => (Some(group), false),
+        None if spare && coarse.opened < COARSE_GROUPS => (open(&GROUPS, key, epoch), true),
+        None => (None, false),
+    };
+    let Some(group) = group else {
+        scratch.failure.group = coarse_key;
+        return Some((coarse, false));
+    };
+    coarse.opened += u32::from(is_new);
+    let send = is_new || spare && coarse.sent < COARSE_BUDGET;
+    if send {
+        group.sent += 1;
+        coarse.sent += 1;
+        scratch.sent += 1;
+    } else {
+        group.sent = GROUP_BUDGET;
+    }
+    Some((group, send))
+}
+
+/// Counts a failure in its group. True if it must also be sent, as the group's sample.
+#[inline(always)]
+fn absorb(group: &mut Group, failure: &mut Failure, route: u64) -> bool {
+    // SAFETY: the field is aligned, and lives as long as the map.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(&raw mut group.folded, 1) };
+    if group.folded <= EXACT_UNTIL || group.folded.is_multiple_of(16) {
+        group.until = now();
+    }
+    let flow = &failure.flow;
+    let (src, dst) = (digest(&flow.src), digest(&flow.dst));
+    if group.sampled == 0 {
+        (group.src, group.dst, group.route) = (src, dst, route);
+        (group.sport, group.dport) = (flow.sport, flow.dport);
+        failure.flags |= failure_flag::SAMPLE;
+        return true;
+    }
+    // Arithmetic, not comparisons: each branch here would double the verifier's work.
+    let differs = |a: u64, b: u64, bit: u32| {
+        let difference = crate::fields::opaque(a ^ b);
+        ((difference | crate::fields::opaque(difference.wrapping_neg())) >> 63) as u32 * bit
+    };
+    let found = differs(group.src, src, varies::SRC)
+        | differs(group.dst, dst, varies::DST)
+        | differs(group.route, route, varies::OUT_INTERFACE)
+        | differs(group.sport.into(), flow.sport.into(), varies::SPORT)
+        | differs(group.dport.into(), flow.dport.into(), varies::DPORT);
+    if found & !group.varies != 0 {
+        group.varies |= found;
+    }
+    false
+}

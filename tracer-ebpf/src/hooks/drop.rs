@@ -1,0 +1,211 @@
+//! `kfree_skb`: the kernel discards a packet.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use tracer_common::failure_flag::*;
+use tracer_common::{Lookup, Slot, TCP, tunnel};
+
+use crate::fields::{Device, Net, Skb, Sock, Typed};
+use crate::output::Context;
+use crate::parse::Role;
+use crate::pending::{self, Id};
+use crate::scratch::{self, Scratch};
+use crate::words;
+use crate::{conntrack, fold, report, scope, sender};
+
+#[btf_tracepoint(function = "kfree_skb")]
+pub fn on_drop(context: BtfTracePointContext) -> i32 {
+    let Some(skb) = Typed::new(context.arg(0)).map(Skb) else {
+        return 0;
+    };
+    if skb.is_ip() {
+        scratch::with(Slot::Drop, |scratch| {
+            let failure = &mut scratch.failure;
+            failure.location = context.arg(1);
+            failure.reason = if enabled!(has_reason) {
+                context.arg(2)
+            } else {
+                0
+            };
+            failure.flags = 0;
+            let receiver = if enabled!(has_socket) {
+                Typed::new(context.arg(3)).map(Sock)
+            } else {
+                None
+            };
+            dropped(context.as_ptr(), scratch, skb, receiver);
+        });
+    }
+    0
+}
+
+/// The story of a drop whose reason, location and first flags are in `scratch.failure`.
+#[inline(always)]
+pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) {
+    let on_vpn = locate(scratch, skb, receiver);
+    if !scope::is_traced(&scratch.failure.place) {
+        return;
+    }
+    scratch.packet.payload.set(skb, skb.network_header());
+    if !scratch.packet.parse(0) {
+        words::clear(&mut scratch.packet.flow);
+        (scratch.packet.role, scratch.packet.at) = (Role::Other, 0);
+    }
+    let route = skb.dst().map_or(0, |dst| dst.device());
+    scratch.failure.iif = skb.iif();
+    if !(in_scope(scratch, skb, on_vpn, route) && sift(scratch, skb)) {
+        return scratch::count(scratch.slot, |counters| counters.out_of_scope += 1);
+    }
+    words::copy(&mut scratch.failure.flow, &scratch.packet.flow);
+
+    // Before folding: otherwise a storm would come back as timeouts and socket errors.
+    scratch.failure.lookup.key = 0;
+    if enabled!(follow) && scratch.failure.flags & ROUTINE == 0 {
+        scratch.recent_skb = skb.address();
+        settle_lookup(scratch);
+        if scratch.failure.iif == 0 && skb.socket().is_some() {
+            mark_syscall(0);
+        }
+    }
+    let Some(group) = fold::admit(scratch, route) else {
+        return;
+    };
+    report::describe_drop(context, scratch, skb);
+    if report::send(context, scratch, group)
+        && enabled!(follow)
+        && scratch.failure.flags & IN_SYSCALL != 0
+    {
+        mark_syscall(scratch.failure.time);
+    }
+}
+
+/// Finds the namespace and the interface, and says whether that is a VPN's.
+#[inline(always)]
+fn locate(scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) -> bool {
+    let place = &mut scratch.failure.place;
+    if let Some((device, net)) = skb.device() {
+        net.locate(place);
+        place.ifindex = device.ifindex();
+        return scope::is_vpn(device.hardware(), || device.name());
+    }
+    // In the output hook and in TCP input there is no device.
+    place.ifindex = 0;
+    if let Some(net) = skb.socket().and_then(Sock::net) {
+        net.locate(place);
+    } else if let Some(net) = receiver.and_then(Sock::net) {
+        net.locate(place);
+    } else {
+        Net::locate_at(
+            skb.dst().map_or(0, |dst| Device::net_at(dst.device())),
+            place,
+        );
+    }
+    false
+}
+
+#[inline(always)]
+fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool, route: u64) -> bool {
+    let packet = &scratch.packet;
+    let in_tunnel = packet.outer.tunnel != tunnel::NONE;
+    if scope::has_watched_port(&packet.flow) || in_tunnel && scope::has_watched_port(&packet.outer)
+    {
+        return true;
+    }
+    if packet.role == Role::WireGuard {
+        scratch.failure.flags |= WIREGUARD_OUTER;
+    }
+    if !enabled!(ports_only)
+        && (enabled!(all)
+            || on_vpn
+            || in_tunnel
+            || packet.role == Role::WireGuard
+            || scope::came_by_vpn(scratch.failure.iif, &scratch.failure.place)
+            || route != 0 && scope::is_vpn(Device::hardware_at(route), || Device::name_at(route)))
+    {
+        return true;
+    }
+    (packet.flow.proto == TCP || packet.role != Role::Other || enabled!(ports_only))
+        && was_watched(scratch, skb)
+}
+
+/// Whether the packet had a watched port before NAT, here or in a namespace that it has left.
+#[inline(never)]
+fn was_watched(scratch: &mut Scratch, skb: Skb) -> bool {
+    let before = &mut scratch.failure.flow;
+    if conntrack::undo_nat(skb, before) && scope::has_watched_port(before) {
+        return true;
+    }
+    let (id, flow) = (Id::of(&scratch.packet), &scratch.packet.flow);
+    enabled!(follow)
+        && (pending::find(id.query_key(flow)).is_some()
+            || pending::find(id.reply_key(flow)).is_some())
+}
+
+/// False for a routine free, unless `--all` asks for those too.
+#[inline(always)]
+fn sift(scratch: &mut Scratch, skb: Skb) -> bool {
+    let failure = &mut scratch.failure;
+    if !scope::is_routine(skb, &scratch.packet, failure.reason, failure.location) {
+        return true;
+    }
+    failure.flags |= ROUTINE;
+    enabled!(all)
+}
+
+/// Ends the lookup that this packet belongs to, and copies it into the event.
+#[inline(never)]
+fn settle_lookup(scratch: &mut Scratch) {
+    let (packet, failure) = (&scratch.packet, &mut scratch.failure);
+    let id = Id::of(packet);
+    if matches!(packet.role, Role::Query | Role::Syn | Role::TcpData)
+        && take(id.query_key(&packet.flow), &mut failure.lookup)
+    {
+        return;
+    }
+    if matches!(packet.role, Role::Query | Role::Syn) {
+        // It may have died between SNAT and the next interface.
+        if let Some(hooks) = scratch::of_packet_hooks()
+            && hooks.recent_skb == scratch.recent_skb
+            && hooks.recent_id == id.0
+            && failure.iif != 0
+        {
+            take(hooks.recent_lookup, &mut failure.lookup);
+        }
+        return;
+    }
+    if !matches!(packet.role, Role::Reply | Role::SynReply | Role::TcpData) {
+        return;
+    }
+    let key = id.reply_key(&packet.flow);
+    if take(key, &mut failure.lookup) {
+        failure.flags |= REPLY;
+    } else if let Some(hooks) = scratch::of_packet_hooks()
+        && (hooks.settled_by == key || hooks.reply.lookup.key == key)
+        && hooks.settled_by != 0
+        && !scope::found_no_socket(failure.reason, failure.location)
+    {
+        // It reached the client's namespace a moment ago, and died inside. (If its socket had closed,
+        // the client was no longer waiting, and the answer stands.)
+        hooks.settled_by = 0;
+        words::copy(&mut failure.lookup, &hooks.reply.lookup);
+        failure.flags |= REPLY | AFTER_REPLY;
+    }
+}
+
+#[inline(never)]
+fn take(key: u64, into: &mut Lookup) -> bool {
+    let Some(pending) = pending::find(key) else {
+        return false;
+    };
+    words::copy(into, &pending.lookup);
+    pending::claim(into.key);
+    true
+}
+
+#[inline(always)]
+fn mark_syscall(event: u64) {
+    if let Some((mark, thread)) = sender::mark() {
+        (mark.thread, mark.event) = (thread, event);
+    }
+}

@@ -1,0 +1,7 @@
+//! The programs, a file per tracepoint.
+
+mod calibrate;
+mod drop;
+mod packets;
+mod syscall;
+mod wireguard;

@@ -1,0 +1,79 @@
+//! The tracepoints that every packet passes, and the one where a packet waits for its neighbour.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use tracer_common::Slot;
+
+use crate::fields::{Device, Neighbour, Skb, Typed};
+use crate::follow::{Way, sighting};
+use crate::{scope, scratch};
+
+const VLAN_TAG: u64 = 4;
+
+#[btf_tracepoint(function = "net_dev_start_xmit")]
+pub fn on_transmit(context: BtfTracePointContext) -> i32 {
+    if let Some(skb) = Typed::new(context.arg(0)).map(Skb)
+        && let Some(device) = Typed::new(context.arg(1)).map(Device)
+        && skb.is_ip()
+    {
+        scratch::with(Slot::Packet, |scratch| {
+            sighting(
+                context.as_ptr(),
+                scratch,
+                skb,
+                device,
+                skb.network_header(),
+                Way::Leaving,
+            );
+        });
+    }
+    0
+}
+
+#[btf_tracepoint(function = "netif_receive_skb")]
+pub fn on_receive(context: BtfTracePointContext) -> i32 {
+    let Some(skb) = Typed::new(context.arg(0)).map(Skb) else {
+        return 0;
+    };
+    // The network header is marked only after this tracepoint.
+    let start = match skb.data() {
+        data if skb.is_ip() => data,
+        data if skb.is_tagged() => data + VLAN_TAG,
+        _ => return 0,
+    };
+    let Some(device) = skb.current_device() else {
+        return 0;
+    };
+    if scope::is_vpn(device.hardware(), || device.name()) {
+        scope::note_vpn_interface(device);
+    }
+    scratch::with(Slot::Packet, |scratch| {
+        sighting(context.as_ptr(), scratch, skb, device, start, Way::Arriving)
+    });
+    0
+}
+
+/// A packet that waits for ARP leaves, or dies, in a softirq. This is the last moment at which its
+/// sender is running.
+#[btf_tracepoint(function = "neigh_event_send_done")]
+pub fn on_neighbour_wait(context: BtfTracePointContext) -> i32 {
+    if let Some(neighbour) = Typed::new(context.arg(0)).map(Neighbour)
+        && let Some(skb) = neighbour.last_waiting()
+        && let Some(device) = neighbour.device()
+        && skb.is_ip()
+        && skb.iif() == 0
+    {
+        scratch::with(Slot::Neighbour, |scratch| {
+            sighting(
+                context.as_ptr(),
+                scratch,
+                skb,
+                device,
+                skb.network_header(),
+                Way::Queued,
+            );
+        });
+    }
+    0
+}

@@ -1,0 +1,136 @@
+//! Which packets are looked at, and which frees are routine.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{HashMap, LruHashMap};
+use tracer_common::{Flow, Name, Place, UDP, interface_key, routine};
+
+use crate::fields::{Device, Skb};
+use crate::parse::{Packet, Role};
+use crate::settings::{CONFIG, REASON_CLASSES, WATCHED_PORTS, get};
+
+/// The namespaces from `--netns`: inode to cookie, or to zero when that is unknown.
+#[map]
+static TRACED: HashMap<u32, u64> = HashMap::with_max_entries(1024, 0);
+
+/// A forwarded packet keeps only the index of the interface that it came by, so VPN interfaces are
+/// listed here, by both sides, as they are found.
+#[map]
+static VPN_INTERFACES: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1024, 0);
+
+const ARPHRD_PPP: u16 = 512;
+/// tun, ovpn, WireGuard and xfrm interfaces have no link layer.
+pub const ARPHRD_NONE: u16 = 0xfffe;
+const AF_PACKET: u16 = 17;
+
+#[inline(always)]
+pub fn is_traced(place: &Place) -> bool {
+    if !enabled!(some_namespaces) {
+        return true;
+    }
+    // SAFETY: the value is copied at once.
+    match unsafe { TRACED.get(&place.netns) } {
+        // A new namespace can take over the inode of one that is gone, but not its cookie.
+        Some(&cookie) => cookie == 0 || cookie == place.cookie,
+        None => false,
+    }
+}
+
+#[inline(always)]
+pub fn is_watched(port: u16) -> bool {
+    get(&WATCHED_PORTS.0[usize::from(port >> 3)]) >> (port & 7) & 1 != 0
+}
+
+#[inline(always)]
+pub fn has_watched_port(flow: &Flow) -> bool {
+    is_watched(flow.dport) | is_watched(flow.sport)
+}
+
+#[inline(always)]
+pub fn is_vpn(hardware: u16, name: impl FnOnce() -> Name) -> bool {
+    matches!(hardware, ARPHRD_NONE | ARPHRD_PPP)
+        || enabled!(vpn_name_count) && is_named_vpn(&name())
+}
+
+#[inline(never)]
+fn is_named_vpn(name: &Name) -> bool {
+    CONFIG
+        .vpn_names
+        .iter()
+        .take(config!(vpn_name_count) as usize)
+        .any(|pattern| {
+            let differs = |i: usize| (name.0[i] ^ get(&pattern.name[i])) & get(&pattern.mask[i]);
+            differs(0) | differs(1) == 0
+        })
+}
+
+#[inline(never)]
+pub fn note_vpn_interface(device: Device) {
+    let Some(net) = device.net() else { return };
+    let key = interface_key(net.inode(), device.ifindex());
+    // SAFETY: the value is copied at once.
+    if unsafe { VPN_INTERFACES.get(key) }.copied() != Some(net.cookie()) {
+        let _ = VPN_INTERFACES.insert(key, net.cookie(), 0);
+    }
+}
+
+/// Whether the packet came by a VPN interface that is no longer its device.
+#[inline(always)]
+pub fn came_by_vpn(iif: u32, place: &Place) -> bool {
+    iif != 0
+        && iif != place.ifindex
+        // SAFETY: the value is copied at once.
+        && unsafe { VPN_INTERFACES.get(interface_key(place.netns, iif)) }.copied() == Some(place.cookie)
+}
+
+/// Whether this free is part of normal working: it must neither be reported nor settle a lookup.
+#[inline(always)]
+pub fn is_routine(skb: Skb, packet: &Packet, reason: u32, location: u64) -> bool {
+    // PACKET_OUTGOING marks the copies that packet sockets get; queued there, a copy has no device.
+    if matches!(
+        skb.pkt_type(),
+        Skb::PACKET_OUTGOING | Skb::PACKET_BROADCAST | Skb::PACKET_MULTICAST
+    ) || packet.flow.dst.is_group()
+        || skb.current_device().is_none() && skb.socket().is_some_and(|sk| sk.family() == AF_PACKET)
+    {
+        return true;
+    }
+    match class(reason, location) {
+        routine::ALWAYS => true,
+        routine::STRAGGLER => packet.flow.proto != UDP && packet.role != Role::Syn,
+        routine::COPY => skb.is_cloned(),
+        _ => false,
+    }
+}
+
+/// For a datagram, that is the only way to be in this class.
+#[inline(always)]
+pub fn found_no_socket(reason: u32, location: u64) -> bool {
+    class(reason, location) == routine::STRAGGLER
+}
+
+#[inline(always)]
+fn class(reason: u32, location: u64) -> u8 {
+    match REASON_CLASSES
+        .get(reason as usize)
+        .map_or(routine::NEVER, get)
+    {
+        routine::BY_LOCATION => class_of(location),
+        class => class,
+    }
+}
+
+#[inline(never)]
+fn class_of(location: u64) -> u8 {
+    let mut class = 0;
+    // No branch in the body: the verifier would walk the rest of the program once for each.
+    for range in CONFIG
+        .routine_ranges
+        .iter()
+        .take(config!(routine_range_count) as usize)
+    {
+        let into = location.wrapping_sub(get(&range.start));
+        let inside = (into.wrapping_sub(get(&range.len).into()) & !into) >> 63;
+        class |= crate::fields::opaque(inside) * u64::from(get(&range.class));
+    }
+    class as u8
+}

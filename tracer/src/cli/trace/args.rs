@@ -1,0 +1,154 @@
+//! The flags of `trace`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::cli::{FilterArgs, LiveArgs, UsageError, parse_duration};
+use crate::kernel::{Options, Transport};
+use crate::pods::cluster::ClusterArgs;
+use crate::record::{NetnsInode, Pod};
+
+const SCOPE: &str = "Scope";
+const KERNEL: &str = "Kernel";
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Probes {
+    /// Arm them briefly when netfilter drops appear
+    Auto,
+    Always,
+    Never,
+}
+
+#[derive(Debug, clap::Parser)]
+pub struct TraceArgs {
+    #[command(flatten)]
+    pub output: LiveArgs,
+    #[command(flatten)]
+    pub filter: FilterArgs,
+
+    /// Look only inside this network namespace; the rest count as other machines
+    #[arg(long, value_name = "NAME|PATH|INODE", help_heading = SCOPE)]
+    pub netns: Vec<String>,
+    /// Treat this port as DNS too
+    #[arg(long, value_name = "N", help_heading = SCOPE, value_parser = clap::value_parser!(u16).range(1..))]
+    pub dns_port: Vec<u16>,
+    /// Treat this interface as a VPN's too
+    #[arg(long, value_name = "NAME", help_heading = SCOPE, value_parser = parse_interface)]
+    pub vpn_interface: Vec<String>,
+    /// Trace every dropped IP packet
+    #[arg(long, help_heading = SCOPE)]
+    pub all: bool,
+    /// How long a query or TCP handshake may go unanswered
+    #[arg(long, value_name = "TIME", default_value = "5s", help_heading = SCOPE, value_parser = parse_duration)]
+    pub dns_timeout: Duration,
+    /// Attach nothing that runs for healthy packets or calls: only drops are reported
+    #[arg(long, help_heading = SCOPE)]
+    pub drops_only: bool,
+    /// Run the command with this pod's network and resolv.conf
+    #[arg(long, value_name = "NS/NAME", requires = "command", help_heading = SCOPE, value_parser = parse_pod)]
+    pub in_pod: Option<(String, String)>,
+
+    /// Function probes on netfilter, where the kernel allows them
+    #[arg(long, value_enum, default_value = "auto", help_heading = KERNEL)]
+    pub probes: Probes,
+    /// The event transport
+    #[arg(long, value_enum, default_value = "ring", help_heading = KERNEL)]
+    pub buffer: Transport,
+    /// The size of the ring, or of the perf buffers together
+    #[arg(long, value_name = "KIB", default_value_t = Options::default().buffer_size >> 10, help_heading = KERNEL)]
+    #[arg(value_parser = clap::value_parser!(u32).range(4..=1 << 20))]
+    pub buffer_kib: u32,
+    /// How many lookups may wait for a reply at once
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_pending, help_heading = KERNEL)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    pub max_pending: u32,
+
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+    /// This node's name in records [default: the host name]
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", help_heading = "Cluster")]
+    pub node_name: Option<String>,
+    /// Where the node's /var/log/pods, /run/netns and /sys/fs/cgroup are, in a container
+    #[arg(long, value_name = "DIR", help_heading = "Cluster")]
+    pub host_root: Option<PathBuf>,
+
+    /// Start this once tracing is live, and stop when it has ended and its lookups are settled
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+
+    /// Namespaces to show as pods, for the demo.
+    #[arg(skip)]
+    pub staged_pods: Vec<(NetnsInode, Pod)>,
+}
+
+fn parse_interface(name: &str) -> Result<String> {
+    ensure!(
+        (1..16).contains(&name.len()),
+        "an interface name has 1 to 15 bytes"
+    );
+    Ok(name.into())
+}
+
+fn parse_pod(text: &str) -> Result<(String, String), &'static str> {
+    let (namespace, name) = text
+        .split_once('/')
+        .ok_or("expected NAMESPACE/NAME, such as default/web-0")?;
+    Ok((namespace.into(), name.into()))
+}
+
+impl TraceArgs {
+    pub fn dns_ports(&self) -> Vec<u16> {
+        let mut ports = [&[53], self.dns_port.as_slice()].concat();
+        ports.sort_unstable();
+        ports.dedup();
+        ports
+    }
+
+    pub fn kernel_options(&self, some_namespaces: bool) -> Result<Options> {
+        let most = tracer_common::MAX_VPN_NAMES;
+        ensure!(
+            self.vpn_interface.len() <= most,
+            UsageError::new(format!(
+                "--vpn-interface can be given at most {most} times; --all covers every interface"
+            ))
+        );
+        let ports_only = !self.filter.port.is_empty();
+        Ok(Options {
+            transport: self.buffer,
+            buffer_size: self.buffer_kib.next_power_of_two() << 10,
+            max_pending: self.max_pending,
+            watched_ports: if ports_only {
+                self.filter.port.clone()
+            } else {
+                self.dns_ports()
+            },
+            ports_only,
+            vpn_interfaces: self.vpn_interface.clone(),
+            all: self.all,
+            follow: !self.drops_only,
+            some_namespaces,
+        })
+    }
+
+    /// `kubectl debug node` mounts the node at `/host`.
+    pub fn root(&self) -> Result<PathBuf> {
+        let has_pods = |root: &str| PathBuf::from(root).join("var/log/pods").is_dir();
+        let root = self.host_root.clone().unwrap_or_else(|| {
+            if !has_pods("/") && has_pods("/host") {
+                "/host"
+            } else {
+                "/"
+            }
+            .into()
+        });
+        ensure!(
+            root.is_dir(),
+            "--host-root {} is not a folder",
+            root.display()
+        );
+        Ok(root)
+    }
+}

@@ -1,0 +1,270 @@
+//! Packets that a namespace could not pass on.
+
+use std::net::IpAddr;
+
+use super::facts::{quote, sysctl_name};
+use super::{Case, Diagnosis, IcmpError, Known};
+use crate::node::routes::Route;
+use crate::record::{Kind, Proto, Severity};
+
+const FORWARD: [&str; 2] = ["ip_forward", "ip6_forward"];
+const REFUSE: [&str; 4] = ["ip_error", "ip6_pkt_drop", "dst_discard", "dst_discard_out"];
+
+pub const DISABLED: Known = Known {
+    id: "forwarding-disabled",
+    meaning: "A packet for another address reached a namespace that does not forward. A VPN pod then answers pings and nothing else.",
+    confirm: "sysctl net.ipv4.ip_forward net.ipv6.conf.all.forwarding, inside that namespace.",
+    remedy: "Turn forwarding on there. A pod starts with its own settings, so set it in a privileged init container.",
+    recognise: disabled,
+};
+
+fn disabled(case: &Case) -> Option<Diagnosis> {
+    let (src, dst) = case.routed()?;
+    let named_by_kernel =
+        case.reason_is(&["IP_INADDRERRORS"]) && case.freed_in(&["ip_error", "ip6_forward"]);
+    if !(case.freed_in(&["ip_error", "ip6_forward", "ip6_pkt_drop"]) && case.signs.arrived)
+        || case.here.has_address(dst)
+    {
+        return None;
+    }
+    // In IPv4 the interface's own setting decides, and `ip_forward` sets that of all.
+    let (switch, decides) = match dst {
+        IpAddr::V4(_) => (
+            "net/ipv4/ip_forward",
+            format!("net/ipv4/conf/{}/forwarding", case.interface()),
+        ),
+        IpAddr::V6(_) => (
+            "net/ipv6/conf/all/forwarding",
+            "net/ipv6/conf/all/forwarding".into(),
+        ),
+    };
+    let value = case.here.sysctl(&decides);
+    // It may have been turned on since, or the namespace may be gone.
+    if value != Some(0) && !(named_by_kernel && dst.is_ipv4()) {
+        return None;
+    }
+    let setting = sysctl_name(if case.here.sysctl(switch) == Some(1) && value == Some(0) {
+        &decides
+    } else {
+        switch
+    });
+    let sender = if case.event.vpn.is_some() {
+        format!("its VPN client {src}")
+    } else {
+        src.to_string()
+    };
+    let lasting = if case.here.is_pod() {
+        "set it in a privileged init container. (securityContext.sysctls works only if the kubelet has it in --allowed-unsafe-sysctls.)".into()
+    } else {
+        format!("put {setting}=1 in a file in /etc/sysctl.d, and remove whatever sets it to 0.")
+    };
+    let explanation = format!(
+        "IP forwarding is off in {}, so it discards what {sender} sends to {dst} through {}.",
+        case.here.label(),
+        case.interface()
+    );
+    Some(
+        Diagnosis::judged(value == Some(0), explanation)
+            .now(case.here.shell(format!("sysctl -w {setting}=1")))
+            .lasting(lasting)
+            .evidence_if(setting, value),
+    )
+}
+
+pub const TTL_EXPIRED: Known = Known {
+    id: "ttl-expired",
+    meaning: "The packet's hop limit ran out, nearly always in a routing loop. traceroute does it on purpose.",
+    confirm: "traceroute -n to the destination shows the same hops again and again.",
+    remedy: "Correct the route that sends it back the way it came.",
+    recognise: ttl_expired,
+};
+
+fn ttl_expired(case: &Case) -> Option<Diagnosis> {
+    let (_, dst) = case.routed()?;
+    let advice = format!(
+        "correct the route to {dst} on one of the routers that `traceroute -n {dst}` shows more than once."
+    );
+    if let Some(IcmpError::TimeExceeded(router)) = case.signs.icmp {
+        let explanation = format!(
+            "{router} reports that the {} to {dst} ran out of hops, which points to a routing loop beyond this node.",
+            case.thing()
+        );
+        return Some(
+            Diagnosis::confirmed(explanation)
+                .lasting(advice)
+                .evidence("icmp_from", router),
+        );
+    }
+    let ttl = case
+        .signs
+        .packet
+        .ttl
+        .filter(|&ttl| ttl <= 1 && case.freed_in(&FORWARD))?;
+    let way = case.here.way_to(dst, case.signs.mark);
+    let onward = way
+        .map(|(link, next)| format!(", which routes it to {next} on {}", link.name))
+        .unwrap_or_default();
+    let explanation = format!(
+        "The {} to {dst} ran out of hops in {}{onward}. Unless it is a traceroute probe, it is in a routing loop.",
+        case.thing(),
+        case.here.label()
+    );
+    Some(
+        Diagnosis::confirmed(explanation)
+            .lasting(advice)
+            .evidence("ttl", ttl)
+            .evidence_if("next_hop", way.map(|(_, next)| next)),
+    )
+}
+
+pub const MTU_EXCEEDED: Known = Known {
+    id: "mtu-exceeded",
+    meaning: "A packet that may not be fragmented was larger than the next link. Small packets pass and large ones hang.",
+    confirm: "ping -M do -s SIZE to the destination, with growing sizes.",
+    remedy: "Give the senders an MTU that fits the tunnel, clamp TCP's MSS, and let ICMP \"too big\" messages through.",
+    recognise: mtu_exceeded,
+};
+
+fn mtu_exceeded(case: &Case) -> Option<Diagnosis> {
+    let (_, dst) = case.routed()?;
+    let size = case.event.length?;
+    if let Some(IcmpError::TooBig(router)) = case.signs.icmp {
+        let explanation = format!(
+            "{router} reports that the {size}-byte {} to {dst} is too big for its next link.",
+            case.thing()
+        );
+        return Some(
+            Diagnosis::confirmed(explanation)
+                .lasting(format!(
+                    "lower the sender's MTU to what `tracepath {dst}` finds."
+                ))
+                .evidence("icmp_from", router),
+        );
+    }
+    if !case.reason_is(&["PKT_TOO_BIG"])
+        && !(case.silently_freed_in(&FORWARD) && case.signs.packet.dont_fragment)
+    {
+        return None;
+    }
+    let of_route = match case.here.route(dst, case.signs.mark) {
+        Some(Route::Via { mtu, .. }) => mtu,
+        _ => None,
+    };
+    let mtu = of_route
+        .into_iter()
+        .chain(case.signs.route_mtu)
+        .min()
+        .filter(|&mtu| mtu < size);
+    let limit = match mtu {
+        Some(mtu) => format!("{} carries at most {mtu}", case.exit()),
+        None if case.reason_is(&["PKT_TOO_BIG"]) => {
+            format!("that is too big for the path through {}", case.exit())
+        }
+        None => return None,
+    };
+    let fit = mtu.map_or("that of the path".into(), |mtu| mtu.to_string());
+    let explanation = format!(
+        "The {} to {dst} is {size} bytes and may not be fragmented, but in {} {limit}.",
+        case.thing(),
+        case.here.label()
+    );
+    let advice = format!(
+        "set the sender's MTU to {fit} (for pods, in the CNI's configuration), and clamp TCP with `-j TCPMSS --clamp-mss-to-pmtu` here."
+    );
+    Some(
+        Diagnosis::confirmed(explanation)
+            .lasting(advice)
+            .evidence_if("mtu", mtu),
+    )
+}
+
+pub const NO_ROUTE: Known = Known {
+    id: "no-route",
+    meaning: "There is no route to the destination, or only a blackhole, unreachable or prohibit route.",
+    confirm: "ip route get ADDRESS, inside that namespace.",
+    remedy: "Add the route, or remove the one that refuses. In a pod, the CNI plug-in sets the routes.",
+    recognise: no_route,
+};
+
+fn no_route(case: &Case) -> Option<Diagnosis> {
+    let dst = case.routed().map(|(_, dst)| dst).or(case.event.dst)?;
+    if let Some(IcmpError::NoRoute(router)) = case.signs.icmp {
+        let explanation = format!(
+            "The router {router}, beyond this node, reports that it has no route to {dst}."
+        );
+        return Some(
+            Diagnosis::confirmed(explanation)
+                .lasting(format!("add a route to {dst} on {router}."))
+                .evidence("icmp_from", router),
+        );
+    }
+    let refused_call =
+        case.event.kind == Kind::SocketError && case.event.errno.as_deref() != Some("EPERM");
+    let said = case.reason_is(&["IP_INNOROUTES", "IP_OUTNOROUTES"]);
+    if !(refused_call || said || case.freed_in(&REFUSE)) {
+        return None;
+    }
+    let route = case
+        .signs
+        .route_error
+        .and_then(Route::from_errno)
+        .or_else(|| case.here.route(dst, case.signs.mark));
+    let (what, fix) = match route {
+        Some(Route::Refusing(kind)) => (
+            format!("only a route of type {kind} to {dst}"),
+            format!(
+                "remove that route (`{}` lists it), or add a more specific one.",
+                case.here
+                    .shell(format!("ip route show table all type {kind}"))
+            ),
+        ),
+        // An ICMP error about an earlier packet also comes back as one of these errnos.
+        Some(Route::Via { .. } | Route::Local) if !said => return None,
+        None if !said && !refused_call => return None,
+        _ => {
+            let link = case
+                .here
+                .links()
+                .iter()
+                .find(|link| link.index != 1)
+                .map_or("INTERFACE".into(), |link| quote(&link.name));
+            (
+                format!("no route to {dst}"),
+                format!(
+                    "add one, or a default route: `{}`.",
+                    case.here
+                        .shell(format!("ip route add {dst} via GATEWAY dev {link}"))
+                ),
+            )
+        }
+    };
+    let effect = match &case.event.errno {
+        Some(errno) if refused_call => {
+            format!("{} got {errno} before any packet was sent", case.sender())
+        }
+        _ => format!("the {} was discarded", case.thing()),
+    };
+    let severity = if refused_call && is_address_probe(case, dst) {
+        Severity::Info
+    } else {
+        Severity::Error
+    };
+    let explanation = format!("There is {what} in {}, so {effect}.", case.here.label());
+    Some(
+        Diagnosis::confirmed(explanation)
+            .lasting(fix)
+            .evidence("route", what)
+            .severity(severity),
+    )
+}
+
+/// To sort the addresses in an answer, resolver libraries connect a UDP socket to each, Go's to
+/// port 53, and expect some to fail.
+fn is_address_probe(case: &Case, dst: IpAddr) -> bool {
+    let pid = case.event.process.as_ref().and_then(|process| process.pid);
+    case.event.proto == Some(Proto::Udp)
+        && case.event.syscall.as_deref() == Some("connect")
+        && (case.signs.follows_answer || case.event.dport != Some(53))
+        && !case.signs.known_resolver
+        && !pid.is_some_and(|pid| case.here.nameservers(pid).contains(&dst))
+}

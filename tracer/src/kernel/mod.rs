@@ -1,0 +1,30 @@
+//! Loads the kernel programs, and turns what they send and count into plain values.
+
+mod btf;
+mod buffer;
+pub mod clock;
+mod config;
+mod events;
+mod hooks;
+mod load;
+mod reasons;
+mod requirements;
+mod symbols;
+pub mod sys;
+mod tables;
+
+pub use buffer::{Buffer, Transport};
+pub use config::{Abilities, Options};
+pub use events::KernelEvent;
+pub use hooks::{Hooks, Tracepoint};
+pub use load::{Kernel, load};
+pub use reasons::Reasons;
+pub use requirements::{Capability, check_requirements, release};
+pub use symbols::Symbols;
+pub use tables::{NodeTables, Tables};
+
+/// What the kernel's numbers are called.
+pub struct Names {
+    pub symbols: Symbols,
+    pub reasons: Reasons,
+}

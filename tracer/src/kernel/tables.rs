@@ -1,0 +1,162 @@
+//! The maps that the user side reads and writes while tracing.
+
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use aya::Ebpf;
+use aya::maps::{Array, HashMap, IterableMap, Map, MapData, MapError, PerCpuArray};
+use tracer_common::{
+    CgroupNames, Counters, Group, Pending, Slot, control, interface_key, until_nul,
+};
+
+use super::sys::each_entry;
+
+/// Lets aya take a shared struct, which knows only of bytemuck.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Plain<T>(pub T);
+
+// SAFETY: bytemuck's `Pod` promises all that aya's does.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
+    let map = ebpf
+        .take_map(name)
+        .with_context(|| format!("the kernel object has no map {name}"))?;
+    T::try_from(map).with_context(|| {
+        format!("the kernel object's map {name} has changed; run `cargo xtask ebpf`")
+    })
+}
+
+type Table<V> = HashMap<MapData, u64, Plain<V>>;
+
+fn each<V: bytemuck::Pod>(table: &Table<V>, each: impl FnMut(u64, &V)) -> Result<()> {
+    each_entry(table.map().fd().as_fd(), each).context("cannot read a kernel table")
+}
+
+/// The maps of the capture loop.
+pub struct Tables {
+    control: Array<MapData, u64>,
+    counters: PerCpuArray<MapData, Plain<Counters>>,
+    groups: [Table<Group>; 2],
+    pending: Table<Pending>,
+    epoch: u64,
+}
+
+impl Tables {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            control: take(ebpf, "CONTROL")?,
+            counters: take(ebpf, "COUNTERS")?,
+            groups: [take(ebpf, "GROUPS")?, take(ebpf, "COARSE")?],
+            pending: take(ebpf, "PENDING")?,
+            epoch: 0,
+        })
+    }
+
+    pub(super) fn is_calibrated(&self) -> bool {
+        self.control
+            .get(&control::PAGE_BASE, 0)
+            .is_ok_and(|base| base != 0)
+    }
+
+    /// Begins the next folding period.
+    pub fn advance_epoch(&mut self) -> Result<()> {
+        self.epoch += 1;
+        Ok(self.control.set(control::EPOCH, self.epoch, 0)?)
+    }
+
+    /// Removes the groups of earlier periods, and returns those in which anything was folded.
+    /// Programs that began in the last period must have had time to end.
+    pub fn take_folded(&mut self) -> Result<Vec<(u64, Group)>> {
+        let mut ended = Vec::new();
+        for table in &mut self.groups {
+            let start = ended.len();
+            each(table, |key, group| {
+                ended.extend((group.epoch < self.epoch).then_some((key, *group)))
+            })?;
+            for (key, _) in &ended[start..] {
+                table.remove(key)?;
+            }
+        }
+        ended.retain(|(_, group)| group.folded > 0);
+        Ok(ended)
+    }
+
+    pub fn each_pending(&self, mut visit: impl FnMut(&Pending)) -> Result<()> {
+        each(&self.pending, |_, pending| visit(pending))
+    }
+
+    /// Takes a lookup out. False if a reply or a drop was first.
+    pub fn claim(&mut self, key: u64) -> bool {
+        self.pending.remove(&key).is_ok()
+    }
+
+    /// The sums over all hooks and CPUs.
+    pub fn counters(&self) -> Result<Counters> {
+        let mut sum = Counters::default();
+        for slot in 0..Slot::COUNT {
+            for Plain(counters) in self.counters.get(&slot, 0)?.iter() {
+                sum.lost += counters.lost;
+                sum.out_of_scope += counters.out_of_scope;
+                sum.not_followed += counters.not_followed;
+                sum.replies_lost += counters.replies_lost;
+                sum.skipped += counters.skipped;
+            }
+        }
+        Ok(sum)
+    }
+}
+
+/// The maps that hold what is known about the node.
+pub struct NodeTables {
+    traced: HashMap<MapData, u32, u64>,
+    vpn_interfaces: HashMap<MapData, u64, u64>,
+    cgroups: Table<CgroupNames>,
+}
+
+impl NodeTables {
+    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            traced: take(ebpf, "TRACED")?,
+            vpn_interfaces: take(ebpf, "VPN_INTERFACES")?,
+            cgroups: take(ebpf, "CGROUPS")?,
+        })
+    }
+
+    pub fn trace(&mut self, inode: u32, cookie: u64) -> Result<()> {
+        self.traced
+            .insert(inode, cookie, 0)
+            .context("too many network namespaces to trace")
+    }
+
+    pub fn untrace(&mut self, inode: u32) {
+        let _ = self.traced.remove(&inode);
+    }
+
+    pub fn note_vpn_interface(&mut self, inode: u32, cookie: u64, ifindex: u32) {
+        // The map evicts rather than refuses.
+        let _ = self
+            .vpn_interfaces
+            .insert(interface_key(inode, ifindex), cookie, 0);
+    }
+
+    /// The end of the path of a cgroup that a sender was in. It starts with `/` if it is whole.
+    pub fn cgroup_path(&self, id: u64) -> Option<String> {
+        let Plain(names) = self.cgroups.get(&id, 0).ok()?;
+        let mut parts: Vec<_> = names
+            .iter()
+            .map(|name| String::from_utf8_lossy(until_nul(name)))
+            .collect();
+        // The root's name is empty.
+        if let Some(root) = parts.iter().position(|name| name.is_empty()) {
+            parts.truncate(root + 1);
+        }
+        parts.reverse();
+        Some(if parts.len() == 1 {
+            "/".into()
+        } else {
+            parts.join("/")
+        })
+    }
+}

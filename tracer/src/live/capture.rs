@@ -1,0 +1,234 @@
+//! The loop that empties the kernel's buffer and tables.
+
+use std::sync::mpsc::{SyncSender, TrySendError};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::intake::Intake;
+use super::queue::{Figures, Job};
+use crate::kernel::{Buffer, Hooks, Tables, Tracepoint, clock};
+use crate::lookups::{MILLISECOND, SECOND};
+use crate::record::Totals;
+
+const TICK: Duration = Duration::from_millis(100);
+/// After a wake-up, events gather for this long. While they do, the kernel sends no further wake-up.
+const GATHER: Duration = Duration::from_millis(10);
+/// A little under a second, so that a killed tracer's capture is at most a second behind.
+const FOLDING_PERIOD: u64 = 850 * MILLISECOND;
+/// Time for programs that read the old period's number to finish.
+const GRACE: Duration = Duration::from_millis(15);
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub timeout: Duration,
+    /// Answers and routine misses are to be recorded.
+    pub answers: bool,
+    /// Every reply's latency is wanted.
+    pub latencies: bool,
+    pub follow: bool,
+}
+
+pub struct Capture {
+    hooks: Hooks,
+    buffer: Buffer,
+    tables: Tables,
+    intake: Intake,
+    settings: Settings,
+    jobs: SyncSender<Job>,
+    next_fold: u64,
+    next_sweep: u64,
+    next_stats: u64,
+    /// As of the last sweep: how many lookups wait, and when the oldest began.
+    pending: u64,
+    oldest_pending: Option<u64>,
+    /// How many runs of the per-packet hooks had been skipped, and when that was last seen to rise.
+    skipped: (u64, u64),
+    doubtful: u64,
+}
+
+impl Capture {
+    pub fn new(
+        hooks: Hooks,
+        buffer: Buffer,
+        tables: Tables,
+        settings: Settings,
+        jobs: SyncSender<Job>,
+    ) -> Self {
+        let now = clock::now();
+        Self {
+            intake: Intake::new(now, settings, hooks.has(Tracepoint::SYSCALLS), jobs.clone()),
+            hooks,
+            buffer,
+            tables,
+            settings,
+            jobs,
+            next_fold: now + FOLDING_PERIOD,
+            next_sweep: now,
+            next_stats: now + SECOND,
+            pending: 0,
+            oldest_pending: None,
+            skipped: (0, 0),
+            doubtful: 0,
+        }
+    }
+
+    /// Captures until `should_stop` says so, which is asked ten times a second. It is told the
+    /// time up to which every lookup has been settled and reported.
+    pub async fn run(mut self, mut should_stop: impl FnMut(u64) -> bool) -> Result<()> {
+        let readiness = self.buffer.readiness()?;
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => {
+                    let settled = self.tick().await?;
+                    if should_stop(settled) {
+                        return self.finish().await;
+                    }
+                }
+                () = readiness.wait() => {
+                    if !self.drain() {
+                        tokio::time::sleep(GATHER).await;
+                        self.drain();
+                    }
+                }
+            }
+        }
+    }
+
+    fn drain(&mut self) -> bool {
+        self.buffer.drain(|event| self.intake.event(event))
+    }
+
+    async fn tick(&mut self) -> Result<u64> {
+        let now = clock::now();
+        // What is held may be let go only when all that happened until now has been read.
+        let behind = self.drain();
+        let swept = now >= self.next_sweep && !behind;
+        if swept {
+            self.sweep(now)?;
+            self.drain();
+            self.intake.release(now);
+        }
+        if now >= self.next_fold {
+            self.fold().await?;
+            self.next_fold = now + FOLDING_PERIOD;
+        }
+        if now >= self.next_stats {
+            self.next_stats = now + SECOND;
+            let figures = self.figures(now)?;
+            // The next will do as well.
+            let _: Result<_, TrySendError<_>> = self.jobs.try_send(Job::Stats(figures));
+            if self.settings.follow && self.hooks.follow_wireguard() {
+                self.hooks.report_refusals();
+            }
+        }
+        Ok(if swept {
+            self.oldest_pending
+                .into_iter()
+                .chain(self.intake.tracker.oldest_held())
+                .min()
+                .unwrap_or(now)
+        } else {
+            0
+        })
+    }
+
+    /// Looks at each lookup that the kernel holds, and takes out those that have waited too long.
+    fn sweep(&mut self, now: u64) -> Result<()> {
+        if !self.settings.follow {
+            return Ok(());
+        }
+        let tracker = &mut self.intake.tracker;
+        let mut due = Vec::new();
+        (self.pending, self.oldest_pending) = (0, None);
+        self.tables.each_pending(|pending| {
+            tracker.waits(pending, now);
+            if tracker.is_due(&pending.lookup, now) && due.len() < 2048 {
+                due.push(*pending);
+            } else {
+                self.pending += 1;
+                self.oldest_pending = self
+                    .oldest_pending
+                    .into_iter()
+                    .chain([pending.lookup.started])
+                    .min();
+            }
+        })?;
+        tracker.swept();
+        if !due.is_empty() {
+            self.note_skipped_runs(now);
+        }
+        due.sort_by_key(|pending| pending.lookup.started);
+        for pending in due
+            .iter()
+            .filter(|pending| self.tables.claim(pending.lookup.key))
+        {
+            // A skipped run may have been its reply's.
+            if pending.lookup.started < self.skipped.1 {
+                self.doubtful += 1;
+            } else {
+                self.intake.tracker.expired(pending, now);
+            }
+        }
+        // A full table takes a while to read: spend at most a tenth of the time on it.
+        self.next_sweep = now + (10 * (clock::now() - now)).min(SECOND / 2);
+        Ok(())
+    }
+
+    fn note_skipped_runs(&mut self, now: u64) {
+        let skipped = self
+            .hooks
+            .skipped(|hook| [Tracepoint::RECEIVE, Tracepoint::TRANSMIT].contains(&hook));
+        if skipped > self.skipped.0 {
+            self.skipped = (skipped, now);
+        }
+    }
+
+    async fn fold(&mut self) -> Result<()> {
+        self.tables.advance_epoch()?;
+        tokio::time::sleep(GRACE).await;
+        let groups = self.tables.take_folded()?;
+        // Their samples were sent before the period ended, and the buffer holds only so much.
+        (0..4).all(|_| self.drain());
+        self.intake.close_period(&groups, clock::now());
+        Ok(())
+    }
+
+    fn figures(&mut self, now: u64) -> Result<Figures> {
+        self.note_skipped_runs(now);
+        let counters = self.tables.counters()?;
+        let figures = &mut self.intake.tracker.figures;
+        let totals = Totals {
+            filtered: self.intake.hidden,
+            lost: counters.lost + self.intake.lost,
+            out_of_scope: counters.out_of_scope,
+            answered: figures.answered,
+            failed: figures.failed,
+            not_followed: counters.not_followed + counters.replies_lost + self.doubtful,
+            pending: self.pending,
+            skipped: counters.skipped + self.hooks.all_skipped(),
+            ..Totals::default()
+        };
+        Ok(Figures {
+            totals,
+            resolvers: figures.resolvers(now),
+            askers: figures.askers(),
+        })
+    }
+
+    async fn finish(mut self) -> Result<()> {
+        self.hooks.detach();
+        self.intake.wait_for_writer();
+        while self.drain() {}
+        self.sweep(clock::now())?;
+        self.intake.release(u64::MAX);
+        self.fold().await?;
+        let figures = self.figures(clock::now())?;
+        // If the writer has ended, its own error is the one to report.
+        let _ = self.jobs.send(Job::Summary(figures));
+        Ok(())
+    }
+}

@@ -1,0 +1,252 @@
+//! Takes each kernel event to the lookups, or on towards the writer.
+
+use std::net::SocketAddr;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tracer_common::failure_flag::{AFTER_REPLY, REPLY, ROUTINE, SAMPLE};
+use tracer_common::lookup_flag::HANDSHAKE;
+use tracer_common::{Failure, Group, Lookup, kind};
+
+use super::Settings;
+use super::errnos::Errnos;
+use super::folding::Folding;
+use super::queue::{Failed, Fold, Job, Subject};
+use crate::kernel::KernelEvent;
+use crate::lookups::{Dead, Ending, Outcome, SECOND, Tracker};
+use crate::node::processes::ResolvConf;
+use crate::packet::{self, Expect};
+
+pub struct Intake {
+    pub tracker: Tracker,
+    /// Routine misses that were counted and not recorded.
+    pub hidden: u64,
+    /// Failures for which the queue had no room, or whose sample never came.
+    pub lost: u64,
+    settings: Settings,
+    jobs: SyncSender<Job>,
+    patient: bool,
+    /// `None` without the system call hook.
+    errnos: Option<Errnos>,
+    /// By group, until its period ends.
+    samples: FxHashMap<u64, Failed>,
+    folding: Folding,
+    latencies: Vec<(SocketAddr, Duration)>,
+    /// When each process last had a lookup answered.
+    answered: FxHashMap<u32, u64>,
+}
+
+impl Intake {
+    pub fn new(now: u64, settings: Settings, has_errnos: bool, jobs: SyncSender<Job>) -> Self {
+        let search_paths = Box::new(|pid| Some(ResolvConf::of(pid)?.search_domains()));
+        Self {
+            tracker: Tracker::new(
+                now,
+                settings.timeout.as_nanos() as u64,
+                settings.answers,
+                search_paths,
+            ),
+            hidden: 0,
+            lost: 0,
+            settings,
+            jobs,
+            patient: false,
+            errnos: has_errnos.then(Errnos::default),
+            samples: FxHashMap::default(),
+            folding: Folding::default(),
+            latencies: Vec::new(),
+            answered: FxHashMap::default(),
+        }
+    }
+
+    /// Once the hooks are detached there is nothing to keep up with, so nothing need be lost.
+    pub fn wait_for_writer(&mut self) {
+        self.patient = true;
+    }
+
+    pub fn event(&mut self, event: KernelEvent) {
+        match event {
+            KernelEvent::Reply(lookup, packet) => self.reply(lookup, packet),
+            KernelEvent::Failure(failure) => {
+                let ready = match &mut self.errnos {
+                    Some(errnos) => errnos.wait(failure),
+                    None => Some(failure),
+                };
+                if let Some(failure) = ready {
+                    self.failure(failure, None);
+                }
+            }
+            KernelEvent::Errno(errno) => {
+                if let Some(failure) = self.errnos.as_mut().and_then(|errnos| errnos.join(&errno)) {
+                    self.failure(failure, Some((errno.errno as i32, errno.syscall)));
+                }
+            }
+        }
+    }
+
+    fn reply(&mut self, lookup: &Lookup, packet: &[u8]) {
+        if !lookup.has(HANDSHAKE) {
+            self.answered
+                .insert(lookup.sender.global_pid, lookup.replied);
+            if self.settings.latencies {
+                self.latencies.push((
+                    lookup.asked.destination(),
+                    Duration::from_nanos(lookup.replied.saturating_sub(lookup.started)),
+                ));
+            }
+        }
+        self.tracker.reply(lookup, packet);
+        for outcome in self.tracker.overflow() {
+            self.outcome(outcome);
+        }
+    }
+
+    fn failure(&mut self, failure: Box<Failure>, result: Option<(i32, u32)>) {
+        let follows_answer = self
+            .answered
+            .get(&failure.sender.global_pid)
+            .is_some_and(|answered| failure.time < answered + SECOND);
+        let failed = Failed {
+            failure,
+            result,
+            follows_answer,
+        };
+        if failed.failure.has(SAMPLE) {
+            self.samples.entry(failed.failure.group).or_insert(failed);
+        } else {
+            self.failed(failed, Fold::ONE);
+        }
+    }
+
+    fn failed(&mut self, failed: Failed, fold: Fold) {
+        self.end_lookup(&failed, fold.count);
+        self.send(Subject::Failed(failed), fold);
+    }
+
+    /// Tells the lookups of a failure that ended one.
+    fn end_lookup(&mut self, failed: &Failed, count: u64) {
+        let failure = &*failed.failure;
+        if !self.settings.follow || failure.has(ROUTINE) {
+            return;
+        }
+        let packet = packet::decode(
+            failure
+                .packet()
+                .get(failure.inner_at as usize..)
+                .unwrap_or_default(),
+            Expect::MaybeDns,
+        );
+        let message = packet.dns.as_ref().filter(|_| failure.kind == kind::DROP);
+        let question = message.and_then(|message| message.question.as_ref());
+        let is_first_packet = match failure.kind {
+            kind::DROP => {
+                message.is_some_and(|message| !message.is_reply)
+                    || packet.tcp.is_some_and(|tcp| tcp.flags == "SYN") && failure.flow.dport == 53
+            }
+            _ => failure.flow.dport == 53 && !failed.follows_answer,
+        };
+        let answered = failure.has(AFTER_REPLY).then_some(failure.lookup.key);
+        let dead = match failure.lookup() {
+            Some(lookup) if lookup.has(HANDSHAKE) && answered.is_some() => return,
+            Some(lookup) => Dead {
+                query: &lookup.asked,
+                place: &lookup.home,
+                sender: &lookup.sender,
+                question,
+                answered,
+            },
+            None if is_first_packet && !failure.has(REPLY) => {
+                let query = if failure.kind == kind::DROP
+                    && failure.conntrack.present != 0
+                    && failure.inner_at == 0
+                {
+                    failure.conntrack.before_nat()
+                } else {
+                    &failure.flow
+                };
+                Dead {
+                    query,
+                    place: &failure.place,
+                    sender: &failure.sender,
+                    question,
+                    answered,
+                }
+            }
+            None => return,
+        };
+        self.tracker.dropped(&dead, count, failure.time);
+    }
+
+    fn outcome(&mut self, outcome: Outcome) {
+        if outcome.routine && !self.settings.answers {
+            self.hidden += 1;
+        } else if let Some(outcome) = self.folding.admit(outcome) {
+            self.send(Subject::Outcome(outcome.into()), Fold::ONE);
+        }
+    }
+
+    fn send(&mut self, subject: Subject, fold: Fold) {
+        let is_answer =
+            matches!(&subject, Subject::Outcome(outcome) if outcome.ending == Ending::Answered);
+        let job = Job::Record(subject, fold);
+        let sent = if self.patient {
+            self.jobs.send(job).is_ok()
+        } else {
+            self.jobs.try_send(job).is_ok()
+        };
+        if !sent && !is_answer {
+            self.lost += fold.count;
+        }
+    }
+
+    /// Lets go of what has been held long enough. `u64::MAX` lets go of all.
+    pub fn release(&mut self, now: u64) {
+        self.give_up_on_errnos(now, false);
+        for outcome in self.tracker.release(now) {
+            self.outcome(outcome);
+        }
+        if !self.latencies.is_empty() {
+            let _ = self
+                .jobs
+                .try_send(Job::Latencies(std::mem::take(&mut self.latencies)));
+        }
+        self.answered
+            .retain(|_, answered| now < *answered + 2 * SECOND);
+    }
+
+    fn give_up_on_errnos(&mut self, now: u64, samples_too: bool) {
+        for failure in self
+            .errnos
+            .as_mut()
+            .map(|errnos| errnos.give_up(now, samples_too))
+            .unwrap_or_default()
+        {
+            self.failure(failure, None);
+        }
+    }
+
+    /// Writes one record for each group in which failures were folded.
+    pub fn close_period(&mut self, groups: &[(u64, Group)], now: u64) {
+        self.give_up_on_errnos(now, true);
+        for (key, group) in groups {
+            match self.samples.remove(key) {
+                Some(sample) => self.failed(
+                    sample,
+                    Fold {
+                        count: group.folded,
+                        until: group.until,
+                        varies: group.varies,
+                    },
+                ),
+                None => self.lost += group.folded,
+            }
+        }
+        // Two CPUs can each send a sample, and the second may come late.
+        self.samples
+            .retain(|_, sample| now < sample.failure.time + 60 * SECOND);
+        for (outcome, fold) in self.folding.close() {
+            self.send(Subject::Outcome(outcome.into()), fold);
+        }
+    }
+}

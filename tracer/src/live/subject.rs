@@ -1,0 +1,87 @@
+//! A drop as the netfilter stage wants to see it.
+
+use bytes::Bytes;
+use tracer_common::failure_flag::{HAS_OWNER, HAS_SOCKET};
+use tracer_common::{Failure, Flow, Name};
+
+use super::inspector::Inspector;
+use crate::kernel::clock;
+use crate::netfilter::{Connection, Conntrack, Interface, Route, Socket, Subject, Tuple};
+use crate::record::Event;
+
+const IP_CT_UNTRACKED: u32 = 7;
+
+pub fn text(name: &Name) -> String {
+    String::from_utf8_lossy(name.as_bytes()).into_owned()
+}
+
+fn tuple(flow: &Flow) -> Tuple {
+    Tuple {
+        src: flow.src.ip(),
+        sport: flow.sport,
+        dst: flow.dst.ip(),
+        dport: flow.dport,
+    }
+}
+
+pub fn subject(failure: &Failure, event: &Event, here: &Inspector) -> Subject {
+    let interface = |index, name: &Name| {
+        (index != 0).then(|| Interface {
+            index,
+            name: text(name),
+        })
+    };
+    let device = interface(failure.place.ifindex, &failure.place.name);
+    let arrived_on = (failure.iif != 0).then(|| {
+        let listed = || {
+            here.namespace?
+                .link(failure.iif)
+                .map(|link| link.name.clone())
+        };
+        let name = device
+            .as_ref()
+            .filter(|device| device.index == failure.iif)
+            .map(|device| device.name.clone());
+        Interface {
+            index: failure.iif,
+            name: name.or_else(listed).unwrap_or_default(),
+        }
+    });
+    let (route, entry) = (&failure.route, &failure.conntrack);
+    Subject {
+        time: clock::instant(failure.time),
+        packet: Bytes::copy_from_slice(failure.packet()),
+        length: failure.length,
+        arrived_on,
+        device,
+        routed_to: interface(route.ifindex, &route.name),
+        route: (route.present != 0).then_some(Route {
+            kind: route.route_type as u8,
+            flags: route.flags,
+        }),
+        mark: failure.mark,
+        conntrack: match (entry.present, entry.info) {
+            (0, IP_CT_UNTRACKED) => Conntrack::Untracked,
+            (0, _) => Conntrack::None,
+            (_, info) => Conntrack::Entry(Connection {
+                info: info as u8,
+                status: entry.status,
+                mark: entry.mark,
+                original: tuple(&entry.original),
+                reply: tuple(&entry.reply),
+            }),
+        },
+        socket: match (failure.has(HAS_SOCKET), failure.has(HAS_OWNER)) {
+            (true, true) => Socket::Owned {
+                uid: failure.uid,
+                gid: Some(failure.gid),
+            },
+            _ => Socket::Unowned,
+        },
+        packet_type: failure.pkt_type as u8,
+        location: event.location.clone(),
+        stack: event.stack.clone(),
+        local_addresses: here.addresses(),
+        ..Subject::default()
+    }
+}

@@ -1,0 +1,161 @@
+//! The thread that describes failures, counts them, and hands records on.
+
+use std::net::SocketAddr;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::Describer;
+use super::queue::{Figures, Job, QUEUE_LEN};
+use crate::kernel::clock;
+use crate::record::{Filter, Header, Kind, Record, Stats, Summary, Totals};
+
+const FLUSH_EVERY: Duration = Duration::from_millis(50);
+const IDLE_WAKE: Duration = Duration::from_millis(200);
+
+/// Where the records go.
+pub trait Sink: Send + 'static {
+    fn write(&mut self, record: Record) -> Result<()>;
+    fn flush(&mut self) -> Result<()>;
+    fn observe_latency(&mut self, resolver: SocketAddr, latency: Duration);
+    fn should_stop(&self) -> bool;
+}
+
+pub struct Writer<S> {
+    sink: S,
+    describer: Describer,
+    filter: Filter,
+    node: String,
+    recorded: u64,
+    filtered: u64,
+}
+
+/// Gives back the sink, and why the writer ended early if it did.
+pub type Writing<S> = JoinHandle<(S, Result<()>)>;
+
+impl<S: Sink> Writer<S> {
+    /// Writes the header, and starts the thread. That calls `stop` when the sink has had enough or has failed.
+    pub fn start(
+        mut sink: S,
+        describer: Describer,
+        filter: Filter,
+        header: Header,
+        stop: impl Fn() + Send + 'static,
+    ) -> Result<(SyncSender<Job>, Writing<S>)> {
+        let node = header.node.clone();
+        sink.write(Record::Header(header))?;
+        sink.flush()?;
+        let (sender, jobs) = sync_channel(QUEUE_LEN);
+        let mut writer = Self {
+            sink,
+            describer,
+            filter,
+            node,
+            recorded: 0,
+            filtered: 0,
+        };
+        let thread = std::thread::Builder::new()
+            .name("writer".into())
+            .spawn(move || {
+                /// Capture must end even if this thread panics.
+                struct OnExit<F: Fn()>(F);
+                impl<F: Fn()> Drop for OnExit<F> {
+                    fn drop(&mut self) {
+                        self.0();
+                    }
+                }
+                let stop = OnExit(stop);
+                let result = writer.run(jobs, &stop.0);
+                (writer.sink, result)
+            });
+        Ok((sender, thread.context("cannot start the writer thread")?))
+    }
+
+    fn run(&mut self, jobs: Receiver<Job>, stop: impl Fn()) -> Result<()> {
+        let mut unflushed: Option<Instant> = None;
+        loop {
+            match jobs.recv_timeout(unflushed.map_or(IDLE_WAKE, |_| Duration::from_millis(5))) {
+                Ok(job) => {
+                    self.work(job)?;
+                    if unflushed.get_or_insert_with(Instant::now).elapsed() >= FLUSH_EVERY {
+                        unflushed = None;
+                        self.sink.flush()?;
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    unflushed = None;
+                    self.sink.flush()?;
+                }
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+            if unflushed.is_none() {
+                self.describer.surroundings.keep_fresh();
+            }
+            if self.sink.should_stop() {
+                stop();
+            }
+        }
+    }
+
+    fn work(&mut self, job: Job) -> Result<()> {
+        match job {
+            Job::Record(subject, fold) => {
+                let event = self.describer.describe(&subject, fold);
+                let failures = if event.kind == Kind::Answer {
+                    0
+                } else {
+                    event.count
+                };
+                if self.filter.matches(&event) {
+                    self.recorded += failures;
+                    self.sink.write(Record::Event(event.into()))?;
+                } else {
+                    self.filtered += failures;
+                }
+            }
+            Job::Latencies(latencies) => latencies
+                .into_iter()
+                .for_each(|(resolver, latency)| self.sink.observe_latency(resolver, latency)),
+            Job::Stats(figures) => {
+                let stats = self.stats(figures);
+                self.sink.write(Record::Stats(stats))?;
+            }
+            Job::Summary(figures) => {
+                let stats = self.stats(figures);
+                let summary = Summary {
+                    time: stats.time,
+                    node: stats.node.clone(),
+                    totals: stats.totals,
+                };
+                self.sink.write(Record::Stats(stats))?;
+                self.sink.write(Record::Summary(summary))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stats(&mut self, figures: Figures) -> Stats {
+        let (recorded, filtered) = (self.recorded, self.filtered + figures.totals.filtered);
+        let totals = Totals {
+            recorded,
+            filtered,
+            seen: recorded + filtered + figures.totals.lost,
+            ..figures.totals
+        };
+        let askers: Vec<_> = figures
+            .askers
+            .iter()
+            .map(|asking| self.describer.surroundings.asker(asking))
+            .collect();
+        self.describer.note_figures(&figures.resolvers, &askers);
+        Stats {
+            time: clock::timestamp(clock::now()),
+            node: self.node.clone(),
+            totals,
+            resolvers: figures.resolvers,
+            askers,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Interfaces and their addresses.
+
+use std::io;
+use std::net::IpAddr;
+
+use super::netlink::{Ask, Builder, ask_routing};
+use crate::record::VpnKind;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// The driver, as in `ip link add type`; empty for hardware.
+    pub kind: String,
+    pub mtu: u32,
+    /// One of `ARPHRD_*`.
+    pub hardware: u16,
+}
+
+impl Link {
+    pub fn vpn(&self) -> Option<VpnKind> {
+        // A tap device has the tun driver too, but mostly belongs to a virtual machine.
+        vpn_kind(&self.kind).filter(|_| self.hardware != libc::ARPHRD_ETHER)
+    }
+}
+
+pub fn vpn_kind(driver: &str) -> Option<VpnKind> {
+    Some(match driver {
+        "tun" => VpnKind::Tun,
+        "ovpn" | "ovpn-dco" => VpnKind::Ovpn,
+        "wireguard" => VpnKind::Wireguard,
+        "xfrm" => VpnKind::Xfrm,
+        "ppp" => VpnKind::Ppp,
+        _ => return None,
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Address {
+    pub ip: IpAddr,
+    pub link: u32,
+}
+
+impl Address {
+    /// Whether it can tell one machine from another.
+    pub fn is_distinctive(&self) -> bool {
+        match self.ip {
+            IpAddr::V4(ip) => !ip.is_loopback() && !ip.is_link_local(),
+            IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
+        }
+    }
+}
+
+pub fn links() -> io::Result<Vec<Link>> {
+    let skip_statistics = Builder::default().bytes(
+        libc::IFLA_EXT_MASK,
+        &(libc::RTEXT_FILTER_SKIP_STATS as u32).to_ne_bytes(),
+    );
+    ask_routing(
+        libc::RTM_GETLINK,
+        Ask::All,
+        &[0; 16],
+        skip_statistics,
+        |header, attributes| {
+            Some(Link {
+                hardware: header.u16(2)?,
+                index: header.u32(4)?,
+                name: attributes.string(libc::IFLA_IFNAME)?,
+                kind: attributes
+                    .nested(libc::IFLA_LINKINFO)
+                    .string(libc::IFLA_INFO_KIND)
+                    .unwrap_or_default(),
+                mtu: attributes.native_u32(libc::IFLA_MTU)?,
+            })
+        },
+    )
+}
+
+pub fn addresses() -> io::Result<Vec<Address>> {
+    ask_routing(
+        libc::RTM_GETADDR,
+        Ask::All,
+        &[0; 8],
+        Builder::default(),
+        |header, attributes| {
+            // On a point-to-point link, IFA_ADDRESS is the peer's.
+            let ip = attributes
+                .address(libc::IFA_LOCAL)
+                .or_else(|| attributes.address(libc::IFA_ADDRESS))?;
+            Some(Address {
+                ip,
+                link: header.u32(4)?,
+            })
+        },
+    )
+}

@@ -1,0 +1,21 @@
+//! What the node knows: its namespaces, and the facts inside each.
+//!
+//! The fact readers work on the calling thread's network namespace (see [`Node::enter`]). They keep
+//! no socket, which would keep a namespace alive, and ask only what is loaded, since a netlink
+//! request can load a module.
+
+pub mod cgroups;
+pub mod ipvs;
+pub mod links;
+mod namespaces;
+pub mod neighbours;
+pub mod netlink;
+mod netns;
+pub mod processes;
+pub mod procfs;
+pub mod routes;
+pub mod tc;
+pub mod wireguard;
+
+pub use namespaces::{Changes, Namespace, Node, Selection};
+pub use netns::{NetnsId, cookies_work, resolve};

@@ -1,0 +1,102 @@
+//! Settings, counters and sockets in `/proc`.
+
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+
+use super::netlink::{Ask, Builder, Netlink};
+use crate::record::Proto;
+
+/// `name` is a path under `/proc/sys`, such as `net/ipv4/ip_forward`.
+pub fn sysctl(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/{name}"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
+
+pub(super) fn table(name: &str) -> Option<String> {
+    fs::read_to_string(format!("/proc/thread-self/net/{name}")).ok()
+}
+
+/// One of IPsec's error counters, such as `XfrmInTmplMismatch`.
+pub fn xfrm_counter(name: &str) -> Option<u64> {
+    table("xfrm_stat")?
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+}
+
+/// How many new conntrack entries have clashed with another when they were to be confirmed.
+pub fn conntrack_insert_failed() -> Option<u64> {
+    if let Some(text) = table("stat/nf_conntrack") {
+        let mut rows = text.lines().map(str::split_whitespace);
+        let column = rows.next()?.position(|name| name == "insert_failed")?;
+        return rows
+            .map(|mut row| u64::from_str_radix(row.nth(column)?, 16).ok())
+            .sum();
+    }
+    let loadable = std::path::Path::new("/proc/modules").exists();
+    if loadable && !std::path::Path::new("/sys/module/nf_conntrack_netlink").exists() {
+        return None;
+    }
+    const GET_STATS_CPU: (i32, i32) = (libc::NFNL_SUBSYS_CTNETLINK, 4);
+    const CTA_STATS_INSERT_FAILED: u16 = 9;
+    let mut sum = 0;
+    let mut netlink = Netlink::new(netlink_sys::protocols::NETLINK_NETFILTER);
+    let add = |_, cpu: super::netlink::Attributes| {
+        sum += u64::from(cpu.u32(CTA_STATS_INSERT_FAILED).unwrap_or(0))
+    };
+    netlink
+        .ask_netfilter(GET_STATS_CPU, Ask::All, 0, Builder::default(), add)
+        .ok()?;
+    Some(sum)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    pub inode: u64,
+    /// What waits to be read, for UDP in bytes.
+    pub queued: u64,
+}
+
+/// The sockets that wait for clients on this port.
+pub fn listeners(proto: &Proto, port: u16) -> Vec<Listener> {
+    let tables = ["", "6"].map(|suffix| table(&format!("{proto}{suffix}")).unwrap_or_default());
+    let sockets = tables
+        .iter()
+        .flat_map(|text| text.lines().skip(1))
+        .filter_map(listener);
+    sockets
+        .filter(|listener| listener.address.port() == port)
+        .collect()
+}
+
+fn listener(line: &str) -> Option<Listener> {
+    let columns: Vec<_> = line.split_whitespace().collect();
+    let (words, port) = columns.get(1)?.split_once(':')?;
+    if !columns.get(2)?.ends_with(":0000") {
+        return None;
+    }
+    // The address is printed as 32-bit words in the machine's byte order.
+    let word = |at| {
+        u32::from_str_radix(words.get(at..at + 8)?, 16)
+            .ok()
+            .map(u32::to_ne_bytes)
+    };
+    let ip = match words.len() {
+        8 => IpAddr::from(word(0)?),
+        _ => IpAddr::from(bytemuck::cast::<_, [u8; 16]>([
+            word(0)?,
+            word(8)?,
+            word(16)?,
+            word(24)?,
+        ]))
+        .to_canonical(),
+    };
+    Some(Listener {
+        address: SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?),
+        queued: u64::from_str_radix(columns.get(4)?.split_once(':')?.1, 16).ok()?,
+        inode: columns.get(9)?.parse().ok()?,
+    })
+}

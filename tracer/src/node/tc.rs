@@ -1,0 +1,63 @@
+//! Traffic control: an interface's filters and its queue.
+
+use super::netlink::{Ask, Builder, ask_routing};
+use crate::kernel::sys::attached_programs;
+
+const TC_H_ROOT: u32 = u32::MAX;
+const TCA_BPF_NAME: u16 = 7;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Ingress,
+    Egress,
+}
+
+fn header(link: u32, parent: u32) -> Vec<u8> {
+    [0, link, 0, parent, 0].map(u32::to_ne_bytes).concat()
+}
+
+/// The name of each BPF program, and the kind of each other filter.
+pub fn filters(link: u32, side: Side) -> Vec<String> {
+    let (parent, tcx) = match side {
+        Side::Ingress => (0xffff_fff2, 46),
+        Side::Egress => (0xffff_fff3, 47),
+    };
+    let classic = ask_routing(
+        libc::RTM_GETTFILTER,
+        Ask::All,
+        &header(link, parent),
+        Builder::default(),
+        |_, attributes| {
+            let kind = attributes.string(libc::TCA_KIND)?;
+            if kind == "bpf" {
+                // The classifier's own entry has no options; each of its programs has.
+                attributes.bytes(libc::TCA_OPTIONS)?;
+                return attributes
+                    .nested(libc::TCA_OPTIONS)
+                    .string(TCA_BPF_NAME)
+                    .or(Some(kind));
+            }
+            Some(kind)
+        },
+    );
+    let mut names = attached_programs(link, tcx, false).unwrap_or_default();
+    names.extend(classic.unwrap_or_default());
+    names.dedup();
+    names
+}
+
+/// The kind of the root queueing discipline, such as `tbf`.
+pub fn queue(link: u32) -> Option<String> {
+    let queues = ask_routing(
+        libc::RTM_GETQDISC,
+        Ask::All,
+        &header(0, 0),
+        Builder::default(),
+        |header, attributes| {
+            attributes
+                .string(libc::TCA_KIND)
+                .filter(|_| header.u32(4) == Some(link) && header.u32(12) == Some(TC_H_ROOT))
+        },
+    );
+    queues.ok()?.pop()
+}

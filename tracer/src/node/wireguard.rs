@@ -1,0 +1,122 @@
+//! A WireGuard interface's peers.
+//!
+//! The kernel's answer also holds the private and preshared keys. They are never read, and the
+//! buffer that they arrive in is wiped.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ipnet::IpNet;
+
+use super::netlink::{Ask, Attributes, Builder, Netlink, Struct};
+
+const WG_CMD_GET_DEVICE: u8 = 0;
+const WGDEVICE_A_IFINDEX: u16 = 1;
+const WGDEVICE_A_PEERS: u16 = 8;
+const WGPEER_A_PUBLIC_KEY: u16 = 1;
+const WGPEER_A_ENDPOINT: u16 = 4;
+const WGPEER_A_LAST_HANDSHAKE_TIME: u16 = 6;
+const WGPEER_A_ALLOWEDIPS: u16 = 9;
+const WGALLOWEDIP_A_IPADDR: u16 = 2;
+const WGALLOWEDIP_A_CIDR_MASK: u16 = 3;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Peer {
+    /// The public key, in Base64.
+    pub key: String,
+    pub endpoint: Option<SocketAddr>,
+    /// `None` if there has never been one.
+    pub handshake_age: Option<Duration>,
+    pub allowed: Vec<IpNet>,
+}
+
+/// The peer that WireGuard would choose for an address: the one with the longest matching prefix.
+pub fn peer_for(peers: &[Peer], address: IpAddr) -> Option<&Peer> {
+    let longest = |peer: &Peer| {
+        peer.allowed
+            .iter()
+            .filter(|net| net.contains(&address))
+            .map(IpNet::prefix_len)
+            .max()
+    };
+    peers
+        .iter()
+        .filter(|peer| longest(peer).is_some())
+        .max_by_key(|peer| longest(peer))
+}
+
+/// Call this only for a WireGuard interface: otherwise the question could load the module.
+pub fn peers(link: u32) -> Option<Vec<Peer>> {
+    let mut netlink = Netlink::new(netlink_sys::protocols::NETLINK_GENERIC);
+    let mut ask =
+        |family: u16, command: u8, ask, question: Builder, each: &mut dyn FnMut(Attributes)| {
+            let request = [&[command, 1, 0, 0], question.0.as_slice()].concat();
+            netlink
+                .ask(family, ask, &request, |reply| {
+                    each(Attributes(reply.get(4..).unwrap_or_default()))
+                })
+                .ok()
+        };
+    let mut family = None;
+    let name = Builder::default().string(libc::CTRL_ATTR_FAMILY_NAME as u16, "wireguard");
+    ask(
+        libc::GENL_ID_CTRL as u16,
+        libc::CTRL_CMD_GETFAMILY as u8,
+        Ask::One,
+        name,
+        &mut |reply| {
+            family = reply
+                .bytes(libc::CTRL_ATTR_FAMILY_ID as u16)
+                .and_then(|id| Struct(id).u16(0));
+        },
+    )?;
+
+    let mut peers: Vec<Peer> = Vec::new();
+    let device = Builder::default().bytes(WGDEVICE_A_IFINDEX, &link.to_ne_bytes());
+    let answered = ask(family?, WG_CMD_GET_DEVICE, Ask::All, device, &mut |reply| {
+        for peer in reply.nested(WGDEVICE_A_PEERS).list().filter_map(peer) {
+            match peers.last_mut() {
+                // A long list of addresses goes on in the next message.
+                Some(last) if last.key == peer.key => last.allowed.extend(peer.allowed),
+                _ => peers.push(peer),
+            }
+        }
+    });
+    netlink.wipe();
+    answered.map(|()| peers)
+}
+
+fn peer(attributes: Attributes) -> Option<Peer> {
+    let handshake = attributes
+        .bytes(WGPEER_A_LAST_HANDSHAKE_TIME)
+        .and_then(|time| Struct(time).u64(0));
+    let allowed = attributes.nested(WGPEER_A_ALLOWEDIPS).list();
+    Some(Peer {
+        key: STANDARD.encode(attributes.bytes(WGPEER_A_PUBLIC_KEY)?),
+        endpoint: attributes.bytes(WGPEER_A_ENDPOINT).and_then(socket_address),
+        handshake_age: handshake.filter(|&seconds| seconds != 0).map(|seconds| {
+            (SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+                .elapsed()
+                .unwrap_or_default()
+        }),
+        allowed: allowed
+            .filter_map(|net| {
+                IpNet::new(
+                    net.address(WGALLOWEDIP_A_IPADDR)?,
+                    net.u8(WGALLOWEDIP_A_CIDR_MASK)?,
+                )
+                .ok()
+            })
+            .collect(),
+    })
+}
+
+fn socket_address(bytes: &[u8]) -> Option<SocketAddr> {
+    let ip = match i32::from(Struct(bytes).u16(0)?) {
+        libc::AF_INET => IpAddr::from(<[u8; 4]>::try_from(bytes.get(4..8)?).ok()?),
+        _ => IpAddr::from(<[u8; 16]>::try_from(bytes.get(8..24)?).ok()?),
+    };
+    Some(SocketAddr::new(ip, u16::from_be(Struct(bytes).u16(2)?)))
+}

@@ -1,0 +1,154 @@
+//! Decodes a captured packet, as far as it can be. The kernel side has already found the way
+//! through any tunnel; this starts at one IP header.
+
+pub mod dns;
+#[cfg(test)]
+mod tests;
+
+use etherparse::{IpNumber, LaxIpSlice, TcpHeaderSlice, UdpHeaderSlice};
+
+use crate::record::Tcp;
+
+const ICMP_HEADER: usize = 8;
+const UDP_HEADER: usize = 8;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Packet {
+    /// From the IP header on, as that header states it.
+    pub length: Option<u32>,
+    /// The time to live, or the hop limit.
+    pub ttl: Option<u8>,
+    /// It may not be fragmented on the way: IPv6, or IPv4 with the DF bit.
+    pub dont_fragment: bool,
+    pub is_fragment: bool,
+    pub tcp: Option<Tcp>,
+    pub dns: Option<dns::Message>,
+    pub malformed: Option<String>,
+    /// How many bytes may be stored: the headers, and a DNS message.
+    pub keep: usize,
+}
+
+/// Whether to read the payload as DNS.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expect {
+    /// It is on a DNS port, so anything else is malformed.
+    Dns,
+    /// Only if it is a well-formed query or reply.
+    MaybeDns,
+    Other,
+}
+
+pub fn decode(bytes: &[u8], expect: Expect) -> Packet {
+    let mut packet = Packet::default();
+    if let Err(problem) = packet.read_ip(bytes, expect) {
+        packet.malformed = Some(problem);
+    }
+    packet.keep = packet.keep.min(bytes.len());
+    packet
+}
+
+impl Packet {
+    fn read_ip(&mut self, bytes: &[u8], expect: Expect) -> Result<(), String> {
+        self.keep = if bytes.first().is_some_and(|first| first >> 4 == 6) {
+            40
+        } else {
+            20
+        };
+        let (ip, stopped) = LaxIpSlice::from_slice(bytes).map_err(|error| error.to_string())?;
+        let is_later_fragment = match &ip {
+            LaxIpSlice::Ipv4(v4) => {
+                let header = v4.header();
+                (self.ttl, self.dont_fragment) = (Some(header.ttl()), header.dont_fragment());
+                self.length = Some(header.total_len().into());
+                header.fragments_offset().value() != 0
+            }
+            LaxIpSlice::Ipv6(v6) => {
+                (self.ttl, self.dont_fragment) = (Some(v6.header().hop_limit()), true);
+                self.length = Some(u32::from(v6.header().payload_length()) + 40);
+                v6.extensions().clone().into_iter().any(|extension| {
+                    matches!(extension, etherparse::Ipv6ExtensionSlice::Fragment(header) if header.fragment_offset().value() != 0)
+                })
+            }
+        };
+        let payload = ip.payload();
+        self.is_fragment = payload.fragmented;
+        self.keep = payload.payload.as_ptr().addr() - bytes.as_ptr().addr();
+        if let Some((error, _)) = stopped {
+            return Err(error.to_string());
+        }
+        match payload.ip_number {
+            _ if is_later_fragment => Ok(()),
+            IpNumber::UDP => self.read_udp(payload.payload, payload.incomplete, expect),
+            IpNumber::TCP => self.read_tcp(payload.payload, expect),
+            IpNumber::ICMP | IpNumber::IPV6_ICMP => {
+                self.keep += ICMP_HEADER;
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read_udp(&mut self, bytes: &[u8], cut_short: bool, expect: Expect) -> Result<(), String> {
+        self.keep += UDP_HEADER;
+        let stated = usize::from(
+            UdpHeaderSlice::from_slice(bytes)
+                .map_err(|error| error.to_string())?
+                .length(),
+        );
+        let read = self.read_dns(&bytes[UDP_HEADER..], 0, expect);
+        if stated < UDP_HEADER || stated > bytes.len() && !cut_short && !self.is_fragment {
+            return Err(format!(
+                "the UDP header states {stated} bytes, but there are {}",
+                bytes.len()
+            ));
+        }
+        read
+    }
+
+    fn read_tcp(&mut self, bytes: &[u8], expect: Expect) -> Result<(), String> {
+        let header = TcpHeaderSlice::from_slice(bytes).map_err(|error| error.to_string())?;
+        let bits = [
+            (header.syn(), "SYN"),
+            (header.fin(), "FIN"),
+            (header.rst(), "RST"),
+            (header.psh(), "PSH"),
+            (header.ack(), "ACK"),
+        ];
+        let flags: Vec<_> = bits
+            .into_iter()
+            .filter_map(|(set, name)| set.then_some(name))
+            .collect();
+        self.tcp = Some(Tcp {
+            flags: flags.join(","),
+            seq: header.sequence_number(),
+        });
+        self.keep += header.slice().len();
+        // A segment need not start at a message, so one that does not is not malformed.
+        let expect = if expect == Expect::Other {
+            expect
+        } else {
+            Expect::MaybeDns
+        };
+        self.read_dns(&bytes[header.slice().len()..], 2, expect)
+    }
+
+    fn read_dns(&mut self, payload: &[u8], prefix: usize, expect: Expect) -> Result<(), String> {
+        if expect == Expect::Other {
+            return Ok(());
+        }
+        let (message, problem) = dns::decode(payload.get(prefix..).unwrap_or_default());
+        let sound = problem.is_none()
+            && message
+                .as_ref()
+                .is_some_and(|message| message.question.is_some() || message.is_reply);
+        if expect == Expect::MaybeDns && !sound {
+            return Ok(());
+        }
+        // Other protocols hide on DNS ports too; their payload is not ours to keep.
+        if message.is_some() {
+            self.keep += payload.len();
+        }
+        self.dns = message;
+        problem.map_or(Ok(()), Err)
+    }
+}
