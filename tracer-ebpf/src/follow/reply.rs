@@ -69,6 +69,9 @@ fn settle(
     let (reply, packet) = (&mut scratch.reply, &scratch.packet);
     reply.kind = kind::REPLY;
     words::copy(&mut reply.lookup, &pending.lookup);
+    if reply.lookup.has(MANY_SERVERS) {
+        words::copy(&mut reply.lookup.asked.dst, &packet.flow.src);
+    }
     let into = reply.packet.as_mut_ptr();
     // SAFETY: `packet` has the size of either, and more of the scratch memory follows it.
     unsafe {

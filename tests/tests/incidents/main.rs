@@ -1,0 +1,6 @@
+//! Incidents, staged for real and run through the real binary.
+
+mod drops;
+mod founding;
+mod overlay;
+mod quiet;
