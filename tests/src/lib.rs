@@ -5,6 +5,7 @@
 
 pub mod dns;
 mod host;
+pub mod kubernetes;
 mod lab;
 mod node;
 mod openvpn;

@@ -20,6 +20,8 @@ use clap::Parser;
 enum Job {
     /// Lint everything and run every test, on a fresh kernel object and the release binary
     Test(test::Args),
+    /// Only install what the tests need, so that plain `cargo test` can run them
+    Setup,
     /// Make the tarballs, Debian packages and image archives in dist/
     Dist(dist::Args),
     /// Rebuild the committed kernel object from tracer-ebpf/
@@ -38,6 +40,7 @@ enum Job {
 fn run(job: Job) -> Result<()> {
     match job {
         Job::Test(args) => test::run(&args),
+        Job::Setup => setup::for_tests(),
         Job::Dist(args) => dist::run(&args),
         Job::Ebpf { check: true, .. } => ebpf::check_fresh(),
         Job::Ebpf { clippy: true, .. } => ebpf::clippy(),

@@ -14,9 +14,8 @@ use clap::ValueEnum;
 use crate::artifacts::{self, Artifacts};
 use crate::guest::{self, Kernel, Series, Suite};
 use crate::release::{self, Arch};
-use crate::setup::{self, apt};
 use crate::shell::{Run, as_root, cache_dir, cargo, root, target_dir, timed};
-use crate::{dist, ebpf};
+use crate::{dist, ebpf, setup};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,8 +115,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn install_tools(args: &Args) -> Result<()> {
     if args.wants(Step::Unit) || args.wants(Step::Incidents) || args.wants(Step::Guests) {
-        apt::install(setup::TEST_PACKAGES)?;
-        setup::kubernetes()?;
+        setup::for_tests()?;
     }
     if args.wants(Step::Guests) {
         Kernel::get(Series::V6_1)?;

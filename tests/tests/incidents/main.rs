@@ -2,5 +2,6 @@
 
 mod drops;
 mod founding;
+mod kubernetes;
 mod overlay;
 mod quiet;

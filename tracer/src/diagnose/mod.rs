@@ -4,6 +4,7 @@
 mod answers;
 mod beyond;
 mod case;
+pub mod cluster;
 mod conntrack;
 mod delivery;
 mod facts;

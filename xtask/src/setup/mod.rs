@@ -11,7 +11,7 @@ use anyhow::Result;
 use crate::shell::cache_dir;
 
 /// The Debian packages that the tests run. None of them starts a service.
-pub const TEST_PACKAGES: &[&str] = &[
+const TEST_PACKAGES: &[&str] = &[
     "bind9-dnsutils",
     "bpftool",
     "busybox-static",
@@ -41,6 +41,11 @@ pub const TEST_PACKAGES: &[&str] = &[
     "util-linux",
     "wireguard-tools",
 ];
+
+pub fn for_tests() -> Result<()> {
+    apt::install(TEST_PACKAGES)?;
+    kubernetes().map(drop)
+}
 
 /// Kubernetes, etcd, CoreDNS and Helm in the cache's `k8s/bin`, which it returns. Debian's packages
 /// that would start a service are only unpacked, into its `unpacked/`.

@@ -150,6 +150,7 @@ impl Describer {
             };
             if let Some((cause, diagnosis)) = diagnose::diagnose(&case) {
                 diagnosis.record(cause, event);
+                diagnose::cluster::refine(event, &self.cluster.view());
             }
         }
         draft.event

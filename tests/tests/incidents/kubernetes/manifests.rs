@@ -1,0 +1,104 @@
+//! The chart, the plain manifest, the alerts and the dashboard, against the tools that will read them.
+
+use std::fs;
+
+use dnsdrop_tests::kubernetes::{ControlPlane, deploy, offline};
+use dnsdrop_tests::{Lab, Node, RESOLVER};
+use serde_json::{Value, json};
+
+use super::*;
+
+const TEMPLATE: &str = "helm template dnsdrop chart --namespace kube-system --kube-version 1.34.0";
+
+#[test]
+fn the_chart_passes_lint_and_renders_the_plain_manifest() {
+    let operator =
+        "metrics.podMonitor=true,metrics.alerts=true,metrics.dashboard=true,metrics.labels.a=b";
+    offline(&format!(
+        "helm lint --strict chart; helm lint --strict chart --set {operator}"
+    ));
+    let plain = fs::read_to_string(deploy("dnsdrop.yaml")).unwrap();
+    assert!(
+        plain == offline(TEMPLATE),
+        "in deploy/, run: {TEMPLATE} >dnsdrop.yaml"
+    );
+    let image = format!("localhost/dnsdrop:{}", env!("CARGO_PKG_VERSION"));
+    assert!(
+        plain.contains(&image),
+        "the chart's appVersion is not dnsdrop's"
+    );
+}
+
+#[test]
+fn the_api_server_accepts_them_and_the_account_can_only_list_and_watch() {
+    let lab = Lab::new();
+    let plane = ControlPlane::start(&lab);
+    let apply = "kubectl apply --validate=strict --warnings-as-errors -f";
+    let options = "apiServer.enabled=false,metrics.dashboard=true,extraArgs={--dns-port,5353}";
+    let rights = "kubectl auth can-i --list --no-headers --as system:serviceaccount:kube-system";
+    plane.sh(&format!(
+        "cd {}; {TEMPLATE} --set '{options}' | {apply} - --dry-run=server; {apply} dnsdrop.yaml",
+        deploy("").display()
+    ));
+    let granted = plane.sh(&format!(
+        "{rights}:other | tr -s ' ' >anyone; {rights}:dnsdrop | tr -s ' ' | grep -vxFf anyone"
+    ));
+    assert_eq!(granted.lines().count(), 6, "{granted}");
+    assert!(
+        granted.lines().all(|line| line.ends_with("[list watch]")),
+        "{granted}"
+    );
+}
+
+#[test]
+fn the_alerts_fire_on_ratios() {
+    offline("promtool check rules chart/files/alerts.yaml");
+    offline("promtool test rules ../tests/tests/incidents/kubernetes/alerts.test.yaml");
+}
+
+#[test]
+fn live_metrics_pass_promtool_and_have_all_that_the_alerts_and_dashboard_use() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+    let (resolver, _dnsmasq) = node.resolver();
+    let arguments = ["--metrics", "127.0.0.1:9753"];
+    let _trace = Trace::start(trace_command(&lab, &[&node, &resolver], &[]).args(arguments));
+    node.await_dns(RESOLVER, "");
+    node.dig(RESOLVER, "missing.test");
+
+    let dashboard = fs::read_to_string(deploy("chart/files/dashboard.json")).unwrap();
+    let queries =
+        dashboard.clone() + &fs::read_to_string(deploy("chart/files/alerts.yaml")).unwrap();
+    let words = queries.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let used: Vec<_> = words.filter(|word| word.starts_with("dnsdrop_")).collect();
+    let mut metrics = String::new();
+    wait_until(&format!("/metrics has {used:?}"), || {
+        metrics = node.sh("curl -sS --noproxy '*' http://127.0.0.1:9753/metrics");
+        used.iter()
+            .all(|name| metrics.lines().any(|line| line.starts_with(name)))
+    });
+    fs::write(lab.path("metrics"), metrics).unwrap();
+    offline(&format!(
+        "promtool check metrics <{}",
+        lab.path("metrics").display()
+    ));
+
+    // promtool parses queries only as rules.
+    let dashboard: Value =
+        serde_json::from_str(&dashboard.replace("$__rate_interval", "5m")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let targets = panels
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    let rule = |(n, target): (usize, &Value)| json!({"record": format!("panel:{n}"), "expr": target["expr"]});
+    let rules: Vec<_> = targets.enumerate().map(rule).collect();
+    fs::write(
+        lab.path("rules"),
+        json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string(),
+    )
+    .unwrap();
+    offline(&format!(
+        "promtool check rules {}",
+        lab.path("rules").display()
+    ));
+}
