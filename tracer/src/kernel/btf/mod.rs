@@ -1,34 +1,40 @@
 //! The running kernel's description of its own types.
 
+mod file;
+
+use std::iter::successors;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use btf_rs::{Backend, Btf, Struct, Type};
 use tracer_common::{ABSENT, Layout, Measure};
+
+use file::{File, Kind, Type};
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
-pub struct Types(Btf);
+pub struct Types(Arc<File>);
 
 impl Types {
     pub fn load() -> Result<Self> {
-        // The file can be mapped only since 6.16.
-        Btf::from_file_with_backend(VMLINUX, Backend::Mmap)
-            .or_else(|_| Btf::from_file(VMLINUX))
-            .map(Self)
+        File::read(VMLINUX, None)
+            .map(|file| Self(Arc::new(file)))
             .with_context(|| format!("cannot read the kernel's BTF at {VMLINUX}"))
     }
 
     /// These types and those of a loaded module.
     pub fn with_module(&self, module: &str) -> Option<Self> {
-        Btf::from_split_file(format!("/sys/kernel/btf/{module}"), &self.0)
-            .ok()
-            .map(Self)
+        let file = File::read(
+            format!("/sys/kernel/btf/{module}"),
+            Some(Arc::clone(&self.0)),
+        );
+        file.ok().map(|file| Self(Arc::new(file)))
     }
 
     pub fn layout(&self) -> Result<Layout> {
         let mut values = Vec::new();
         for &(measure, paths) in Layout::SOURCES {
             let value = paths.iter().find_map(|path| match measure {
-                Measure::Size => Some(self.structs(path).next()?.size() as u32),
+                Measure::Size => Some(self.structs(path).next()?.size()),
                 Measure::Bits => self.bit_offset(path),
                 Measure::Bytes | Measure::Optional => self.offset(path),
             });
@@ -42,22 +48,15 @@ impl Types {
         Ok(bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values)))
     }
 
-    fn named(&self, name: &str) -> impl Iterator<Item = Type> + use<> {
+    fn structs(&self, name: &str) -> impl Iterator<Item = Type<'_>> {
         self.0
-            .resolve_types_by_name(name)
-            .unwrap_or_default()
+            .named(name)
             .into_iter()
-    }
-
-    fn structs(&self, name: &str) -> impl Iterator<Item = Struct> + use<> {
-        self.named(name).filter_map(|found| match found {
-            Type::Struct(found) => Some(found),
-            _ => None,
-        })
+            .filter(|found| found.kind == Kind::Struct)
     }
 
     pub fn size(&self, name: &str) -> Option<usize> {
-        self.structs(name).next().map(|found| found.size())
+        self.structs(name).next().map(|found| found.size() as usize)
     }
 
     /// The offset in bytes of `struct.member.member`. A member may be `array[index]`, of words.
@@ -68,7 +67,7 @@ impl Types {
     fn bit_offset(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
         self.structs(name).find_map(|root| {
-            let start = (0, Type::Struct(root));
+            let start = (0, root);
             let end = members
                 .split('.')
                 .try_fold(start, |(offset, parent), member| {
@@ -76,7 +75,7 @@ impl Types {
                         .strip_suffix(']')
                         .and_then(|rest| rest.split_once('['))
                         .unwrap_or((member, "0"));
-                    let (within, found) = self.member(&parent, member)?;
+                    let (within, found) = self.member(parent, member)?;
                     Some((offset + within + index.parse::<u32>().ok()? * 64, found))
                 });
             end.map(|(offset, _)| offset)
@@ -84,38 +83,27 @@ impl Types {
     }
 
     /// Looks inside anonymous structs and unions too.
-    fn member(&self, parent: &Type, wanted: &str) -> Option<(u32, Type)> {
-        let (Type::Struct(parent) | Type::Union(parent)) = parent else {
-            return None;
-        };
-        parent.members.iter().find_map(|member| {
-            let name = self.0.resolve_name(member).unwrap_or_default();
-            if !name.is_empty() && name != wanted {
-                return None;
-            }
-            let found = self.0.chained_type_iter(member).find(|found| {
-                !matches!(
-                    found,
-                    Type::Typedef(_) | Type::Const(_) | Type::Volatile(_) | Type::TypeTag(_)
-                )
-            })?;
-            let (within, found) = if name.is_empty() {
-                self.member(&found, wanted)?
+    fn member<'a>(&'a self, parent: Type<'a>, wanted: &str) -> Option<(u32, Type<'a>)> {
+        let mut members = parent
+            .members()
+            .filter(|member| member.name.is_empty() || member.name == wanted);
+        members.find_map(|member| {
+            let found = successors(self.0.get(member.type_id), |found| found.target())
+                .find(|found| !matches!(found.kind, Kind::Typedef | Kind::Qualifier))?;
+            let (within, found) = if member.name.is_empty() {
+                self.member(found, wanted)?
             } else {
                 (0, found)
             };
-            Some((member.bit_offset() + within, found))
+            Some((member.bit_offset + within, found))
         })
     }
 
     /// The names and values of an enum; empty if there is none.
     pub fn enumerators(&self, name: &str) -> Vec<(String, u32)> {
-        let members = self.named(name).flat_map(|found| match found {
-            Type::Enum(found) => found.members,
-            _ => Vec::new(),
-        });
+        let members = self.0.named(name).into_iter().flat_map(Type::enumerators);
         members
-            .filter_map(|member| Some((self.0.resolve_name(&member).ok()?, member.val())))
+            .map(|(name, value)| (name.to_owned(), value))
             .collect()
     }
 
@@ -128,15 +116,10 @@ impl Types {
 
     /// How many arguments a tracepoint has.
     pub fn tracepoint_arguments(&self, tracepoint: &str) -> Option<usize> {
-        let Type::Typedef(name) = self.named(&format!("btf_trace_{tracepoint}")).next()? else {
-            return None;
-        };
-        self.0
-            .chained_type_iter(&name)
-            .find_map(|found| match found {
-                // The first is the tracepoint's own data.
-                Type::FuncProto(prototype) => Some(prototype.parameters.len() - 1),
-                _ => None,
-            })
+        let named = self.0.named(&format!("btf_trace_{tracepoint}"));
+        let mut chain = successors(named.first().copied(), |found| found.target());
+        let prototype = chain.find(|found| found.kind == Kind::Prototype)?;
+        // The first is the tracepoint's own data.
+        prototype.parameter_count().checked_sub(1)
     }
 }
