@@ -66,12 +66,13 @@ impl Live {
                 }
             }
             // The TUI and JSON have their own signs of life.
-            Record::Stats(stats) if matches!(self.mode, Mode::Text | Mode::None) => {
-                if stats.time.duration_since(self.last_sign).abs() >= self.sign_interval {
-                    log::info!("{}", phrases::totals(&stats.totals, self.drops_only));
-                    self.last_sign = stats.time;
-                    self.sign_interval = RAREST_SIGN.min(self.sign_interval * 2);
-                }
+            Record::Stats(stats)
+                if matches!(self.mode, Mode::Text | Mode::None)
+                    && stats.time.duration_since(self.last_sign).abs() >= self.sign_interval =>
+            {
+                log::info!("{}", phrases::totals(&stats.totals, self.drops_only));
+                self.last_sign = stats.time;
+                self.sign_interval = RAREST_SIGN.min(self.sign_interval * 2);
             }
             _ => {}
         }
