@@ -2,6 +2,7 @@
 //! reach them: none of it is a public API.
 
 pub mod cli;
+pub mod demo;
 pub mod diagnose;
 pub mod findings;
 pub mod kernel;

@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod demo;
 mod explain;
 mod filter_args;
 mod inputs;
@@ -57,6 +58,8 @@ enum Command {
     Check(check::Args),
     /// Say what a cause or a kernel drop reason means, and how to confirm and fix it
     Explain(explain::Args),
+    /// Stage real failures in throw-away namespaces, and trace those alone
+    Demo(demo::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Print the manual page
@@ -72,6 +75,7 @@ impl Command {
             Self::Explain(args) => explain::run(&args),
             Self::Read(args) => read::run(&args),
             Self::Report(args) => report::run(&args),
+            Self::Demo(args) => demo::run(args),
             Self::Completions(args) => completions::run(&args),
             Self::Man => man::run(),
         }

@@ -69,11 +69,7 @@ impl Run {
 
     pub(super) fn add_stats(&mut self, stats: &Stats) {
         self.add_totals(stats.time, stats.totals);
-        let mut stats = stats.clone();
-        self.stats
-            .iter()
-            .for_each(|earlier| stats.carry_latency_from(earlier));
-        self.stats = Some(stats);
+        self.stats = Some(stats.clone());
     }
 
     pub(super) fn end(&mut self, summary: &Summary) {

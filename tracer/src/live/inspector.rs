@@ -99,10 +99,12 @@ impl Facts for Inspector<'_> {
         ) {
             (Some((_, pid)), ..) => format!("nsenter -t {pid} -n "),
             (None, Some(name), _) => format!("ip netns exec {} ", quote(name)),
-            (None, None, resident) => format!(
-                "nsenter -t {} -n ",
-                resident.map_or("PID".into(), |resident| resident.pid.to_string())
-            ),
+            (None, None, Some(resident)) => format!("nsenter -t {} -n ", resident.pid),
+            (None, None, None) => namespace
+                .path()
+                .map_or("nsenter -t PID -n ".into(), |path| {
+                    format!("nsenter --net={} ", quote(&path.to_string_lossy()))
+                }),
         }
     }
 

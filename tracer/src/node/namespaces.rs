@@ -80,6 +80,11 @@ impl Namespace {
         )
     }
 
+    /// A file that stood for it at the last scan.
+    pub fn path(&self) -> Option<&Path> {
+        self.paths.first().map(PathBuf::as_path)
+    }
+
     pub fn link(&self, index: u32) -> Option<&Link> {
         self.links.iter().find(|link| link.index == index)
     }

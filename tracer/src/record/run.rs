@@ -110,7 +110,7 @@ pub struct ResolverStats {
     pub failures: u64,
     /// Queries a second since the previous `stats` record.
     pub rate: f64,
-    /// Of the latest second with replies since the previous `stats` record; absent if none had.
+    /// Of its latest 1,024 replies; absent when there have been none.
     pub latency_ms: Option<Percentiles>,
 }
 
@@ -128,21 +128,6 @@ pub struct Asker {
     pub pod: Option<Pod>,
     /// Since tracing began.
     pub queries: u64,
-}
-
-impl Stats {
-    /// Gives the resolvers that have had no reply lately the latency that they had in `earlier`.
-    pub fn carry_latency_from(&mut self, earlier: &Self) {
-        for resolver in &mut self.resolvers {
-            let before = earlier
-                .resolvers
-                .iter()
-                .find(|other| other.address == resolver.address);
-            resolver.latency_ms = resolver
-                .latency_ms
-                .or(before.and_then(|other| other.latency_ms));
-        }
-    }
 }
 
 /// The last record of a run that ended cleanly.

@@ -28,7 +28,6 @@ impl Thinner {
         let elapsed = since(stats.time);
         let mut merged = stats.clone();
         if let Some(held) = self.held.take().filter(|held| since(held.time) < elapsed) {
-            merged.carry_latency_from(&held);
             let share = since(held.time).div_duration_f64(elapsed);
             for resolver in &mut merged.resolvers {
                 let before = held
@@ -67,7 +66,7 @@ mod tests {
         let seconds = (1..=12).map(|second| {
             let mut stats = samples::stats(second);
             if second != 2 {
-                (stats.resolvers[0].rate, stats.resolvers[0].latency_ms) = (0.0, None);
+                stats.resolvers[0].rate = 0.0;
             }
             stats
         });
@@ -78,7 +77,6 @@ mod tests {
             (resolver.rate - busy.rate / 10.0).abs() < 0.01,
             "{resolver:?}"
         );
-        assert_eq!(resolver.latency_ms, busy.latency_ms);
         assert_eq!(thinner.take().unwrap().time, samples::stats(12).time);
     }
 }

@@ -1,0 +1,88 @@
+//! The faults, and the traffic that runs into them.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::time::Duration;
+
+use anyhow::Result;
+use ipnet::Ipv4Net;
+
+use super::tun::Tun;
+use super::{CLUSTER_DNS, Stage, dns, netlink, nftables};
+
+type Scene = fn(&mut Stage) -> Result<()>;
+
+pub const FAULTS: [(&str, Scene); 4] = [
+    ("the VPN pod", vpn_without_forwarding),
+    ("the firewall rule", rule_in_the_output_hook),
+    ("the unreachable resolver", resolver_beyond_a_firewall),
+    ("the missing name", missing_name),
+];
+
+/// A resolver at the cluster's DNS address, and a pod that it answers.
+pub fn healthy_dns(stage: &mut Stage) -> Result<()> {
+    let (resolver, address) = stage.pod("kube-system", "coredns-0")?;
+    let socket = resolver.enter(|| {
+        netlink::bring_up("eth0", CLUSTER_DNS.into())?;
+        Ok(UdpSocket::bind((CLUSTER_DNS, 53))?)
+    })?;
+    stage
+        .node
+        .enter(|| netlink::add_route(CLUSTER_DNS.into(), address))?;
+    resolver.spawn(move || dns::serve(&socket))?;
+    let (web, _) = stage.pod("shop", "web-0")?;
+    stage.every(Duration::from_millis(50), &web, |id| {
+        dns::ask(CLUSTER_DNS, id, dns::KNOWN_NAME)
+    })
+}
+
+/// What a VPN server writes to `tun0` for its client goes nowhere: the pod does not forward.
+fn vpn_without_forwarding(stage: &mut Stage) -> Result<()> {
+    let server = Ipv4Net::new_assert(Ipv4Addr::new(10, 240, 0, 1), 24);
+    let (pod, address) = stage.pod("vpn", "openvpn-0")?;
+    let tun = pod.enter(|| {
+        let tun = Tun::create("tun0")?;
+        netlink::bring_up("tun0", server)?;
+        Ok(tun)
+    })?;
+    stage
+        .node
+        .enter(|| netlink::add_route(server.trunc(), address))?;
+    let client = Ipv4Addr::new(10, 240, 0, 6);
+    stage.every(Duration::from_millis(900), &pod, move |id| {
+        tun.receive_udp(
+            (client, 50_000 + id % 10_000),
+            (CLUSTER_DNS, 53),
+            &dns::query(id, dns::KNOWN_NAME),
+        );
+    })
+}
+
+/// `write udp ...->10.233.0.3:53: write: operation not permitted`.
+fn rule_in_the_output_hook(stage: &mut Stage) -> Result<()> {
+    let (pod, _) = stage.pod("kube-system", "cloud-controller-0")?;
+    pod.enter(|| nftables::drop_dns_to(CLUSTER_DNS, "left over from a lockdown drill"))?;
+    stage.every(Duration::from_millis(1700), &pod, |id| {
+        dns::ask(CLUSTER_DNS, id, "compute.cloud.example.test")
+    })
+}
+
+/// The node's uplink leads to a router that passes nothing on. No drop happens on the node.
+fn resolver_beyond_a_firewall(stage: &mut Stage) -> Result<()> {
+    let resolver = Ipv4Addr::new(192, 0, 2, 53);
+    let (router, gateway) = stage.link("eth0", [198, 51, 100])?;
+    stage.outside.push(router);
+    stage
+        .node
+        .enter(|| netlink::add_route(Ipv4Net::default(), gateway))?;
+    let (pod, _) = stage.pod("billing", "worker-0")?;
+    stage.every(Duration::from_millis(2500), &pod, move |id| {
+        dns::ask(resolver, id, "bank.example.test")
+    })
+}
+
+fn missing_name(stage: &mut Stage) -> Result<()> {
+    let (pod, _) = stage.pod("ops", "deployer-0")?;
+    stage.every(Duration::from_secs(5), &pod, |id| {
+        dns::ask(CLUSTER_DNS, id, "api.demo.k8s.local")
+    })
+}
