@@ -3,5 +3,6 @@
 mod drops;
 mod founding;
 mod kubernetes;
+mod output;
 mod overlay;
 mod quiet;

@@ -34,6 +34,7 @@ const TEST_PACKAGES: &[&str] = &[
     "openvpn",
     "procps",
     "python3",
+    "python3-jsonschema",
     "systemd",
     "tcpdump",
     "tmux",

@@ -1,0 +1,69 @@
+//! `--metrics`.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use dnsdrop_tests::{Trace, patience, wait_until};
+
+use super::*;
+
+const ADDRESS: &str = "127.0.0.1:9153";
+
+fn scrape(host: &Host) -> String {
+    let mut stream = host.enter(|| TcpStream::connect(ADDRESS).unwrap());
+    stream.set_read_timeout(Some(patience())).unwrap();
+    stream
+        .write_all(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n")
+        .unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    assert!(response.starts_with("HTTP/1.1 200 OK\r\n"), "{response}");
+    response.split_once("\r\n\r\n").unwrap().1.to_owned()
+}
+
+#[test]
+fn metrics_count_a_live_incident_despite_idle_clients_and_pass_promtool() {
+    let lab = Lab::new();
+    let (pod, monitor) = (blocked_pod(&lab), lab.host("monitor"));
+    let _resolver = pod.dnsmasq(53, "");
+    let trace = lab.trace_command(&[&pod]);
+    let trace = Trace::start(
+        monitor
+            .command(trace.get_program())
+            .args(trace.get_args())
+            .args(["-o", "json", "--metrics", ADDRESS]),
+    );
+    let _idle: Vec<_> = monitor.enter(|| {
+        (0..50)
+            .map(|_| TcpStream::connect(ADDRESS).unwrap())
+            .collect()
+    });
+    pod.dig("127.0.0.1", "api.example.test");
+    send(&pod, b"secret-name");
+
+    let mut metrics = String::new();
+    wait_until("the metrics count both lookups", || {
+        metrics = scrape(&monitor);
+        [
+            r#"dnsdrop_failures_total{type="drop",cause="firewall-rule",reason="NETFILTER_DROP",namespace="shop"} 1"#,
+            r#"dnsdrop_lookups_total{result="answered"} 1"#,
+            r#"dnsdrop_resolver_latency_seconds_count{resolver="127.0.0.1:53"} 1"#,
+            "dnsdrop_events_seen_total 1",
+            "dnsdrop_events_lost_total 0",
+        ]
+        .iter()
+        .all(|wanted| metrics.lines().any(|line| line == *wanted))
+    });
+    assert!(
+        !metrics.contains("secret-name") && !metrics.contains("example"),
+        "{metrics}"
+    );
+    fs::write(lab.path("metrics"), metrics).unwrap();
+    stdout(
+        Command::new("promtool")
+            .args(["check", "metrics"])
+            .stdin(File::open(lab.path("metrics")).unwrap()),
+    );
+    trace.stop();
+}
