@@ -36,6 +36,9 @@ pub struct Config {
     pub all: u32,
     /// The per-packet and system call hooks are in use.
     pub follow: u32,
+    /// The function probes may be armed at some time.
+    pub probes: u32,
+    pub _pad: u32,
     /// `kfree_skb` has a reason argument (5.17).
     pub has_reason: u32,
     /// `kfree_skb` has a receiving socket argument (6.11).

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Flow, Lookup, Name, Place, Sender};
+use crate::{Flow, Lookup, Name, NftGeneration, Place, Sender, Witness};
 
 /// Room for tunnel headers and a classic 512-byte DNS message, with some to spare.
 pub const PACKET_BYTES: usize = 768;
@@ -104,6 +104,8 @@ pub struct Failure {
     pub outer: Flow,
     pub conntrack: Conntrack,
     pub sender: Sender,
+    pub witness: Witness,
+    pub nft_generation: NftGeneration,
     /// The lookup that this settled, if its key is not zero.
     pub lookup: Lookup,
     /// The interface that it came in by.

@@ -62,6 +62,8 @@ layout! {
     link_ops_kind: Bytes("rtnl_link_ops.kind");
     net_inode: Bytes("net.ns.inum");
     net_cookie: Optional("net.net_cookie");
+    net_nft_generation: Optional("net.nft.base_seq");
+    net_nft_cursor: Optional("net.nft.gencursor");
     net_loopback: Bytes("net.loopback_dev");
     dst_dev: Bytes("dst_entry.dev");
     dst_error: Bytes("dst_entry.error");
@@ -117,4 +119,6 @@ layout! {
     regs_arg1: Bytes("pt_regs.si", "pt_regs.regs[1]");
     regs_arg2: Bytes("pt_regs.dx", "pt_regs.regs[2]");
     regs_arg4: Bytes("pt_regs.r8", "pt_regs.regs[4]");
+    probe_arg0: Bytes("pt_regs.di", "pt_regs.regs[0]");
+    probe_result: Bytes("pt_regs.ax", "pt_regs.regs[0]");
 }

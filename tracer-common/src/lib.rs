@@ -9,6 +9,7 @@ mod flow;
 mod layout;
 mod lookup;
 mod tally;
+mod witness;
 
 pub use config::*;
 pub use event::*;
@@ -16,3 +17,4 @@ pub use flow::*;
 pub use layout::*;
 pub use lookup::*;
 pub use tally::*;
+pub use witness::*;

@@ -23,6 +23,7 @@ mod report;
 mod scope;
 mod scratch;
 mod sender;
+mod witness;
 mod words;
 
 #[panic_handler]

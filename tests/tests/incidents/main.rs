@@ -1,6 +1,7 @@
 //! Incidents, staged for real and run through the real binary.
 
 mod drops;
+mod firewall;
 mod founding;
 mod kubernetes;
 mod output;

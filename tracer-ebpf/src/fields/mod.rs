@@ -1,6 +1,7 @@
 //! Typed access to the kernel's structs. All offset arithmetic is in this folder.
 
 mod net;
+mod probe;
 mod skb;
 mod task;
 
@@ -9,6 +10,7 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 
 pub use net::{Device, Dst, Neighbour, Net, Sock};
+pub use probe::ProbeRegs;
 pub use skb::Skb;
 pub use task::{CgroupNode, File, Regs, Task};
 

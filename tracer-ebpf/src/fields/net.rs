@@ -1,7 +1,7 @@
 //! Namespaces, devices, routes, neighbours and sockets.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use tracer_common::{ABSENT, Name, Place, Route};
+use tracer_common::{ABSENT, Name, NftGeneration, Place, Route};
 
 use super::{File, Skb, Typed, peek};
 use crate::words;
@@ -28,6 +28,28 @@ impl Net {
     #[inline(always)]
     pub fn loopback(self) -> Option<Device> {
         self.0.follow(offset!(net_loopback)).map(Device)
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0.address()
+    }
+
+    #[inline(always)]
+    pub fn nft_generation_at(address: u64) -> NftGeneration {
+        let (number, cursor) = (offset!(net_nft_generation), offset!(net_nft_cursor));
+        NftGeneration {
+            number: if number == ABSENT {
+                0
+            } else {
+                peek(address, number)
+            },
+            cursor: if cursor == ABSENT {
+                0
+            } else {
+                u32::from(peek::<u8>(address, cursor)) + 1
+            },
+        }
     }
 
     /// Fills in the namespace from an untyped address.

@@ -12,7 +12,7 @@ use crate::parse::Role;
 use crate::pending::{self, Id};
 use crate::scratch::{self, Scratch};
 use crate::words;
-use crate::{conntrack, fold, report, scope, sender};
+use crate::{conntrack, fold, report, scope, sender, witness};
 
 #[btf_tracepoint(function = "kfree_skb")]
 pub fn on_drop(context: BtfTracePointContext) -> i32 {
@@ -37,6 +37,7 @@ pub fn on_drop(context: BtfTracePointContext) -> i32 {
             dropped(context.as_ptr(), scratch, skb, receiver);
         });
     }
+    witness::forget(skb);
     0
 }
 

@@ -2,6 +2,7 @@
 
 mod calibrate;
 mod drop;
+mod netfilter;
 mod packets;
 mod syscall;
 mod wireguard;

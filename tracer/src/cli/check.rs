@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::print;
+use crate::kernel::probes::Probes;
 use crate::kernel::{self, Abilities, Capability, Kernel, Options, Tracepoint};
 use crate::node;
 use crate::text::safe;
@@ -33,18 +34,24 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         buffer_size: 4096,
         ..Options::default()
     };
-    let loaded = kernel::load(&options, node::cookies_work())
+    let mut loaded = kernel::load(&options, node::cookies_work())
         .and_then(|mut kernel| kernel.hooks.attach().map(|()| kernel));
     let mut lines = vec![(
         "dropped packets (kfree_skb)",
         loaded.as_ref().err().map(|error| format!("{error:#}")),
     )];
     lines.extend(loaded.iter().flat_map(kernel_features));
+    lines.extend(loaded.iter_mut().map(|kernel| {
+        let gap = Probes::check(&mut kernel.hooks).err();
+        (
+            "firewall rules seen by function probes",
+            gap.map(|error| format!("{error:#}; rules are still found by evaluation")),
+        )
+    }));
     lines.extend([
         needs("loading programs", kernel::check_requirements().is_ok(), "needs BTF, and CAP_SYS_ADMIN or both CAP_BPF and CAP_PERFMON"),
         needs("settings and rules inside pods", Capability::SysAdmin.is_held(), "needs CAP_SYS_ADMIN, to enter their namespaces"),
         needs("firewall rules and WireGuard peers", Capability::NetAdmin.is_held(), "needs CAP_NET_ADMIN"),
-        needs("iptables-legacy rules", Capability::NetRaw.is_held(), "needs CAP_NET_RAW"),
         needs("other users' namespaces", Capability::SysPtrace.is_held(), "needs CAP_SYS_PTRACE, to read /proc/PID/ns/net"),
         needs("the whole machine", Abilities::nested_pid_namespace().is_none(), "this is a container, so only its own namespaces are traced; share the host's PID namespace (hostPID)"),
         needs("pod names", args.host_root.join("var/log/pods").is_dir(), "there is no /var/log/pods, which is normal outside Kubernetes; in a container, mount it and give --host-root"),

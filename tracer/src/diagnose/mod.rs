@@ -27,7 +27,7 @@ mod wireguard;
 pub use case::{Case, Diagnosis, IcmpError, Signs};
 pub use facts::{Facts, NoFacts, quote};
 
-use crate::record::{Cause, Event};
+use crate::record::{Cause, Event, RuleEvidence};
 
 /// One cause: what `explain` and the manual say of it, and how it is recognised.
 pub struct Known {
@@ -94,6 +94,7 @@ impl Diagnosis {
         event.severity = event.severity.min(self.severity);
         if self.clears_rule
             && let Some(netfilter) = &mut event.netfilter
+            && netfilter.evidence != Some(RuleEvidence::Observed)
         {
             let hook = netfilter.at.hook;
             *netfilter = Default::default();

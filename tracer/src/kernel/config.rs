@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use tracer_common::{Config, NamePattern, PortSet, RoutineRange, Syscalls};
 
 use super::btf::Types;
+use super::probes::{ProbeMode, check_kprobes};
 use super::reasons::class_of_function;
 use super::{Symbols, Transport};
 
@@ -26,6 +27,7 @@ pub struct Options {
     pub all: bool,
     /// Attach the hooks that run for healthy packets and calls too.
     pub follow: bool,
+    pub probes: ProbeMode,
     /// Trace only the namespaces given to [`NodeTables::trace`](super::NodeTables::trace).
     pub some_namespaces: bool,
 }
@@ -41,6 +43,7 @@ impl Default for Options {
             vpn_interfaces: Vec::new(),
             all: false,
             follow: true,
+            probes: ProbeMode::Never,
             some_namespaces: false,
         }
     }
@@ -91,6 +94,7 @@ pub fn build(options: &Options, types: &Types, symbols: &Symbols) -> Config {
         ports_only: options.ports_only.into(),
         all: options.all.into(),
         follow: options.follow.into(),
+        probes: (options.probes != ProbeMode::Never && check_kprobes().is_ok()).into(),
         has_reason: (arguments >= 3).into(),
         has_socket: (arguments >= 4).into(),
         has_task_regs: types

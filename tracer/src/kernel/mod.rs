@@ -7,6 +7,7 @@ mod config;
 mod events;
 mod hooks;
 mod load;
+pub mod probes;
 mod reasons;
 mod requirements;
 mod symbols;

@@ -10,7 +10,6 @@ use super::btf::VMLINUX;
 #[derive(Clone, Copy)]
 pub enum Capability {
     NetAdmin = 12,
-    NetRaw = 13,
     SysPtrace = 19,
     SysAdmin = 21,
     Perfmon = 38,

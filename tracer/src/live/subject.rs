@@ -2,11 +2,14 @@
 
 use bytes::Bytes;
 use tracer_common::failure_flag::{HAS_OWNER, HAS_SOCKET};
-use tracer_common::{Failure, Flow, Name};
+use tracer_common::{Failure, Flow, Name, NftGeneration, UNKNOWN_RULE, Witness, actor};
 
 use super::inspector::Inspector;
 use crate::kernel::clock;
-use crate::netfilter::{Connection, Conntrack, Interface, Route, Socket, Subject, Tuple};
+use crate::netfilter::{
+    Connection, Conntrack, Generation, Interface, Observed, Route, Socket, Subject, Subsystem,
+    Tuple,
+};
 use crate::record::Event;
 
 const IP_CT_UNTRACKED: u32 = 7;
@@ -82,6 +85,42 @@ pub fn subject(failure: &Failure, event: &Event, here: &Inspector) -> Subject {
         location: event.location.clone(),
         stack: event.stack.clone(),
         local_addresses: here.addresses(),
-        ..Subject::default()
+        generation: match failure.nft_generation {
+            NftGeneration {
+                number: number @ 1..,
+                ..
+            } => Some(Generation::Exact(number)),
+            NftGeneration { cursor: 0, .. } => None,
+            NftGeneration { cursor, .. } => Some(Generation::Cursor(cursor == 2)),
+        },
+        observed: observed(
+            &failure.witness,
+            event.location.as_deref().unwrap_or_default(),
+        ),
     }
+}
+
+/// What the probes saw of a packet that was freed at `location`.
+fn observed(witness: &Witness, location: &str) -> Option<Observed> {
+    // A function that is still running may only have passed the packet on.
+    let freed_it = match witness.actor {
+        actor::NFTABLES => location == "nft_do_chain",
+        _ => !Subject::is_netfilter_drop(location),
+    };
+    if witness.returned == 0 && !freed_it {
+        return None;
+    }
+    Some(match witness.actor {
+        actor::NFTABLES if witness.rule != UNKNOWN_RULE => Observed::Nftables {
+            table: witness.table,
+            chain: witness.chain,
+            rule: Some(witness.rule).filter(|&handle| handle != 0),
+        },
+        actor::LEGACY => Observed::Legacy,
+        actor::CONNTRACK => Observed::Subsystem(Subsystem::Conntrack),
+        actor::CONFIRM => Observed::Subsystem(Subsystem::ConntrackConfirm),
+        actor::NAT => Observed::Subsystem(Subsystem::Nat),
+        actor::IPVS => Observed::Subsystem(Subsystem::Ipvs),
+        _ => return None,
+    })
 }

@@ -7,20 +7,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::cli::{FilterArgs, LiveArgs, UsageError, parse_duration};
+use crate::kernel::probes::ProbeMode;
 use crate::kernel::{Options, Transport};
 use crate::pods::cluster::ClusterArgs;
 use crate::record::{NetnsInode, Pod};
 
 const SCOPE: &str = "Scope";
 const KERNEL: &str = "Kernel";
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Probes {
-    /// Arm them briefly when netfilter drops appear
-    Auto,
-    Always,
-    Never,
-}
 
 #[derive(Debug, clap::Parser)]
 pub struct TraceArgs {
@@ -53,7 +46,7 @@ pub struct TraceArgs {
 
     /// Function probes on netfilter, where the kernel allows them
     #[arg(long, value_enum, default_value = "auto", help_heading = KERNEL)]
-    pub probes: Probes,
+    pub probes: ProbeMode,
     /// The event transport
     #[arg(long, value_enum, default_value = "ring", help_heading = KERNEL)]
     pub buffer: Transport,
@@ -129,6 +122,7 @@ impl TraceArgs {
             vpn_interfaces: self.vpn_interface.clone(),
             all: self.all,
             follow: !self.drops_only,
+            probes: self.probes,
             some_namespaces,
         })
     }

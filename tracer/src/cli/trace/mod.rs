@@ -12,9 +12,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use self::args::{Probes, TraceArgs};
+pub use self::args::TraceArgs;
 use self::command::{PodView, Running};
 use super::Session;
+use crate::kernel::probes::{self, ProbeMode, Probes};
 use crate::kernel::{self, Abilities, Kernel, clock};
 use crate::live::{Capture, Describer, Settings, Sink, Surroundings, Writer};
 use crate::lookups::SECOND;
@@ -76,6 +77,8 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
     )?;
     hooks.attach()?;
     hooks.report_refusals();
+    let probes = (args.probes != ProbeMode::Never).then(|| Probes::start(&mut hooks, args.probes));
+    let probes = probes.and_then(|started| started.inspect_err(probes::report_refusal).ok());
     if is_nested {
         log::info!(
             "this is a container, so only the network namespaces of its own processes are traced"
@@ -91,8 +94,11 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
         );
     }
 
-    let header = header(&args, &surroundings, hooks.names());
-    let describer = Describer::new(surroundings, names, cluster, &header);
+    let mut header = header(&args, &surroundings, hooks.names());
+    header
+        .hooks
+        .extend(probes.as_ref().map(|_| "netfilter-probes".into()));
+    let describer = Describer::new(surroundings, names, cluster, probes, &header);
     let stop_capture = Arc::clone(&stop);
     let (jobs, writer) = Writer::start(
         session,

@@ -64,7 +64,7 @@ impl Types {
         self.bit_offset(path).map(|bits| bits / 8)
     }
 
-    fn bit_offset(&self, path: &str) -> Option<u32> {
+    pub fn bit_offset(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
         self.structs(name).find_map(|root| {
             let start = (0, root);

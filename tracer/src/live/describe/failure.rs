@@ -6,10 +6,11 @@ use tracer_common::{Failure, Flow, TCP, kind, lookup_flag, tunnel};
 use super::{Describer, Draft};
 use crate::diagnose::Facts;
 use crate::kernel::clock;
+use crate::kernel::probes::Probes;
 use crate::live::fields::*;
 use crate::live::queue::Failed;
 use crate::live::subject::{subject, text};
-use crate::netfilter::{Outcome, Subject};
+use crate::netfilter::Subject;
 use crate::packet::{self, Expect, dns};
 use crate::record::{Event, Kind, Proto, Severity, Vpn, VpnKind};
 
@@ -118,6 +119,7 @@ impl Describer {
             _ => {}
         }
         if by_netfilter {
+            self.probes.iter().for_each(Probes::dropped);
             self.draft_verdict(draft, failure);
         }
     }
@@ -201,10 +203,14 @@ impl Describer {
         let subject = subject(failure, &draft.event, &here);
         let trouble = match here.ask_rules(|rulesets, key| rulesets.explain(key, &subject)) {
             Some(Ok(verdict)) => {
-                let is_empty =
-                    verdict.outcome == Outcome::NoRule && verdict.netfilter.at.hook.is_none();
+                let is_empty = verdict.netfilter == Default::default();
                 draft.event.netfilter = (!is_empty).then(|| verdict.netfilter.clone());
                 draft.event.service = verdict.service.clone();
+                draft.event.evidence.extend(
+                    verdict
+                        .subsystem
+                        .map(|subsystem| ("dropped_by".into(), subsystem.name().into())),
+                );
                 draft.verdict = Some(verdict);
                 return;
             }

@@ -14,6 +14,7 @@ use super::inspector::Inspector;
 use super::queue::{Fold, Subject};
 use crate::diagnose::{self, Case, Facts, Signs};
 use crate::kernel::Names;
+use crate::kernel::probes::Probes;
 use crate::netfilter::Verdict;
 use crate::node::links::vpn_kind;
 use crate::node::wireguard::peer_for;
@@ -25,6 +26,7 @@ pub struct Describer {
     pub surroundings: Surroundings,
     names: Names,
     cluster: Cluster,
+    probes: Option<Probes>,
     node_name: String,
     scope: Scope,
     /// From the latest figures.
@@ -75,6 +77,7 @@ impl Describer {
         surroundings: Surroundings,
         names: Names,
         cluster: Cluster,
+        probes: Option<Probes>,
         header: &Header,
     ) -> Self {
         let (resolvers, top_asker, reported) = Default::default();
@@ -82,6 +85,7 @@ impl Describer {
             surroundings,
             names,
             cluster,
+            probes,
             node_name: header.node.clone(),
             scope: header.scope.clone(),
             resolvers,

@@ -71,19 +71,22 @@ pub fn bridge_of(port: &Interface, ruleset: &mut dyn Ruleset) -> Fact<Interface>
     Fact::known_or(find(), Fact::Unknown)
 }
 
+/// Whether the stack leads back to the packet's arrival with nothing between that sends anew.
 fn was_forwarded(subject: &Subject) -> bool {
-    let origins = [
-        "ip_forward",
-        "ip6_forward",
+    const ARRIVALS: [&str; 4] = ["ip_forward", "ip6_forward", "ip_rcv", "ipv6_rcv"];
+    const SENDERS: [&str; 6] = [
         "ip_local_out",
         "ip6_local_out",
         "ip_vs_",
-        "iptunnel_xmit",
         "xfrm",
+        "dev_hard_start_xmit",
+        "__dev_queue_xmit",
     ];
+    let among =
+        |frame: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| frame.starts_with(prefix));
     let nearest = subject
         .stack
         .iter()
-        .find(|frame| origins.iter().any(|origin| frame.starts_with(origin)));
-    nearest.is_some_and(|frame| frame.contains("_forward"))
+        .find(|frame| among(frame, &ARRIVALS) || among(frame, &SENDERS));
+    nearest.is_some_and(|frame| among(frame, &ARRIVALS))
 }

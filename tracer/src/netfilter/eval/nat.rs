@@ -10,11 +10,11 @@ use super::scene::{NEW, Scene, View};
 use super::walk::Walk;
 use super::{Fact, Ruleset, Stop};
 use crate::netfilter::model::*;
-use crate::netfilter::parse::Struct;
 use crate::netfilter::print::words::interface_pattern;
 use crate::netfilter::{
     Connection, Conntrack, DestinationNat, NatTarget, NewFlow, Outcome, Socket, Tuple,
 };
+use crate::node::netlink::Struct;
 use crate::record::Hook;
 
 /// An SNAT rule, the interface that it needs, and whether the flow fits it otherwise.

@@ -1,8 +1,10 @@
 //! Which hook the packet died in, and which kind of table can have freed it.
 
-use super::Ruleset;
-use crate::netfilter::model::{BaseChain, ChainKind, Family, Table};
-use crate::netfilter::{Interface, Observed, Subject};
+use std::net::IpAddr;
+
+use super::{Packet, Ruleset};
+use crate::netfilter::model::{BaseChain, ChainKind, End, Family, Table};
+use crate::netfilter::{Interface, Observed, Route, Subject};
 use crate::record::{Backend, Hook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,25 +134,30 @@ pub fn candidates(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
         return named;
     }
     let mut plausible = plausible(subject, ruleset);
+    if is_outlined(&subject.stack) {
+        // These have other ways to call their hooks.
+        let direct = |place: &Place| {
+            matches!(place.layer, Layer::Netdev | Layer::BridgeResumed)
+                || (place.layer, place.hook) == (Layer::Ip, Hook::Postrouting)
+        };
+        if !plausible.iter().all(direct) {
+            plausible.retain(|place| !direct(place));
+        }
+    }
     if plausible.iter().any(|place| named.contains(place)) {
         plausible.retain(|place| named.contains(place));
     }
     plausible
 }
 
-/// Goes by the function that called the hook.
-fn from_stack(stack: &[String]) -> Vec<Place> {
-    use {Hook::*, Layer::*};
-    const INNER: [&str; 11] = [
+/// The stack from the function that called the hook outwards.
+fn callers(stack: &[String]) -> impl Iterator<Item = &str> {
+    const INNER: [&str; 7] = [
         "nft_",
         "nf_",
-        "NF_HOOK",
+        "__nf_",
         "kfree_skb",
         "sk_skb_reason",
-        "bpf_",
-        "__bpf_",
-        "__traceiter",
-        "__nf_",
         "__kretprobe",
         "arch_rethook",
     ];
@@ -158,7 +165,19 @@ fn from_stack(stack: &[String]) -> Vec<Place> {
         INNER.iter().any(|prefix| frame.starts_with(prefix))
             && !["nf_reinject", "nf_hook_bridge_pre"].contains(frame)
     };
-    let mut outer = stack.iter().map(|frame| bare(frame)).skip_while(inner);
+    stack.iter().map(|frame| bare(frame)).skip_while(inner)
+}
+
+/// Some compilers make `NF_HOOK` a function. Its caller reaches it by a tail call and leaves no
+/// frame, so the next frame may belong to an earlier hook: `ip_rcv`, for a packet in FORWARD.
+fn is_outlined(stack: &[String]) -> bool {
+    callers(stack).next() == Some("NF_HOOK")
+}
+
+/// Goes by the function that called the hook.
+fn from_stack(stack: &[String]) -> Vec<Place> {
+    use {Hook::*, Layer::*};
+    let mut outer = callers(stack);
     let (layer, hooks): (_, &[Hook]) = match outer.next().unwrap_or_default() {
         "ip_rcv" | "ip_sublist_rcv" | "ip_list_rcv" | "ipv6_rcv" | "ip6_sublist_rcv"
         | "ipv6_list_rcv" => (Ip, &[Prerouting]),
@@ -210,7 +229,30 @@ fn plausible(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
     let (came_over, is_on) = (bridge_of(arrived_on), bridge_of(device));
 
     let routed = subject.route.is_some() || routed_to.is_some();
-    let kind = subject.route.map_or(libc::RTN_UNSPEC, |route| route.kind);
+    let (delivered, forwarded) = match subject.route.unwrap_or_default() {
+        Route {
+            kind: libc::RTN_UNICAST,
+            ..
+        } => (false, true),
+        Route {
+            kind: libc::RTN_LOCAL,
+            ..
+        } => (true, false),
+        // An IPv6 route has flags, and no type.
+        Route {
+            kind: libc::RTN_UNSPEC,
+            flags,
+        } if flags & libc::RTF_LOCAL != 0 => (true, false),
+        Route {
+            kind: libc::RTN_UNSPEC,
+            flags: 1..,
+        } => (
+            routed_to == Some(LOOPBACK)
+                || address(subject, End::Destination).is_none_or(|to| to.is_multicast()),
+            true,
+        ),
+        _ => (true, true),
+    };
     let arriving = arrived_on.is_some() && device == arrived_on;
     let looped = arriving && device == Some(LOOPBACK);
     let on_bridge_itself = came_over.is_some() && device == came_over;
@@ -218,8 +260,8 @@ fn plausible(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
     let allowed = [
         (Netdev, Ingress, arriving && (!routed || looped)),
         (Ip, Prerouting, arriving && (!routed || looped)),
-        (Ip, Input, arriving && routed && kind != libc::RTN_UNICAST),
-        (Ip, Forward, arriving && routed && kind != libc::RTN_LOCAL),
+        (Ip, Input, arriving && routed && delivered),
+        (Ip, Forward, arriving && routed && forwarded),
         // A tunnel's outer packet, and one that IPVS sends on, still show the device they came from.
         (
             Ip,
@@ -264,8 +306,11 @@ pub const LOOPBACK: u32 = 1;
 
 /// Whether the packet is from one of the namespace's addresses, or those are not known.
 fn is_own(subject: &Subject) -> bool {
-    let source = super::Packet::new(&subject.packet, 0)
-        .map(|packet| packet.address(crate::netfilter::model::End::Source));
+    let source = address(subject, End::Source);
     subject.local_addresses.is_empty()
         || source.is_some_and(|source| subject.local_addresses.contains(&source))
+}
+
+fn address(subject: &Subject, end: End) -> Option<IpAddr> {
+    Packet::new(&subject.packet, 0).map(|packet| packet.address(end))
 }

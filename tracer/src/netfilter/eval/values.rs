@@ -9,8 +9,8 @@ use super::scene::{IS_REPLY, State};
 use super::walk::Walk;
 use super::{Fact, interfaces};
 use crate::netfilter::model::*;
-use crate::netfilter::parse::Struct;
 use crate::netfilter::{Connection, Conntrack, Socket};
+use crate::node::netlink::Struct;
 use crate::record::Hook;
 
 /// A value, with zeros after it as in a register.

@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 use super::answer::describe;
 use super::eval::{self, Freed, IpsetKey, Link, Routed, Ruleset, Stop};
 use super::model::*;
-use super::parse::attributes::Attributes;
 use super::parse::legacy::{INFO_LEN, LegacyTable};
 use super::parse::nft::{self, SetHeaders};
 use super::{Outcome, Subject};
+use crate::node::netlink::Attributes;
 use crate::record::{Backend, Hook};
 
 /// A byte that picks the family, then netlink attributes. Those of type 1 hold a set, its header

@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::netfilter::parse::attributes::Builder;
+use crate::node::netlink::Builder;
 
 const EXPRESSIONS: &[&str] = &[
     "immediate",

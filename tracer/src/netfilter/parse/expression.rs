@@ -1,10 +1,10 @@
 //! Lifts nftables' register machine to tests on values.
 
-use super::attributes::Attributes;
 use super::nft::{self, SetHeaders};
 use super::registers::Registers;
 use super::{IpsetNames, statement, xt};
 use crate::netfilter::model::*;
+use crate::node::netlink::Attributes;
 
 /// Builds one rule from its expressions.
 pub struct Lifter<'a> {

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::attributes::Attributes;
 use super::expression::Lifter;
 use super::{IpsetNames, c_string};
 use crate::netfilter::model::*;
+use crate::node::netlink::Attributes;
 use crate::record::Backend;
 
 /// The sets of one table, by name.

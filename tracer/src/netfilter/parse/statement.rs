@@ -1,9 +1,9 @@
 //! nftables expressions that the evaluator needs only the gist of, with their wording.
 
-use super::attributes::Attributes;
 use super::registers::Registers;
 use crate::netfilter::model::*;
 use crate::netfilter::print::words::quoted;
+use crate::node::netlink::Attributes;
 
 /// An expression that loads something unknowable: its register, and the value.
 pub fn opaque_load(name: &str, body: Attributes) -> Option<(u32, Value)> {

@@ -2,7 +2,7 @@
 
 use super::words::{self, ADDRESS_TYPES, PACKET_TYPES, TCP_FLAGS, bit_names};
 use crate::netfilter::model::*;
-use crate::netfilter::parse::Struct;
+use crate::node::netlink::Struct;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Type {

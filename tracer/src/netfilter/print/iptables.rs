@@ -2,7 +2,7 @@
 
 use super::words::{interface_pattern, mark, network, protocol, quoted, tcp_flags};
 use crate::netfilter::model::*;
-use crate::netfilter::parse::Struct;
+use crate::node::netlink::Struct;
 
 /// `None` if the rule holds something that iptables cannot have written.
 pub fn rule(chain: &str, rule: &Rule, ipv6: bool) -> Option<String> {

@@ -4,7 +4,7 @@ use super::Names;
 use super::fields::{self, Field, Protocols, Type};
 use super::words::{network, prefix_len};
 use crate::netfilter::model::*;
-use crate::netfilter::parse::{Struct, c_string};
+use crate::node::netlink::{Struct, c_string};
 
 /// A rule is one line, however large its anonymous set.
 const MAX_ELEMENTS: usize = 32;

@@ -67,7 +67,7 @@ pub fn network(base: &[u8], mask: &[u8]) -> String {
 
 /// The bytes that a rule compares with an interface's name: with no NUL, they are a prefix.
 pub fn interface_pattern(compared: &[u8], wildcard: char) -> String {
-    let mut name = crate::netfilter::parse::c_string(compared);
+    let mut name = crate::node::netlink::c_string(compared);
     if !compared.contains(&0) {
         name.push(wildcard);
     }

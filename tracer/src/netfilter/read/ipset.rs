@@ -4,11 +4,11 @@
 use std::net::IpAddr;
 
 use super::legacy::Options;
-use super::netlink::{Ask, Netlink};
 use crate::netfilter::eval::IpsetKey;
 use crate::netfilter::model::{End, Family};
-use crate::netfilter::parse::attributes::{Attributes, Builder};
-use crate::netfilter::parse::c_string;
+use crate::node::netlink::c_string;
+use crate::node::netlink::{Ask, Netlink};
+use crate::node::netlink::{Attributes, Builder};
 
 // From `linux/netfilter/ipset/ip_set.h`.
 const PROTOCOL: u8 = 6;

@@ -6,7 +6,6 @@
 mod ipset;
 mod legacy;
 mod modules;
-pub(crate) mod netlink;
 mod nft;
 mod reader;
 mod routing;

@@ -5,10 +5,10 @@ use std::io;
 use anyhow::{Context, Result};
 
 use super::modules;
-use super::netlink::{Ask, Netlink};
 use crate::netfilter::model::*;
-use crate::netfilter::parse::attributes::{Attributes, Builder};
 use crate::netfilter::parse::nft::{self, SetHeaders};
+use crate::node::netlink::{Ask, Netlink};
+use crate::node::netlink::{Attributes, Builder};
 
 fn ask(
     netlink: &mut Netlink,

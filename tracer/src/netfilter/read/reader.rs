@@ -7,11 +7,11 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 
-use super::netlink::Netlink;
 use super::{Snapshot, ipset, nft, routing};
 use crate::netfilter::eval::{IpsetKey, Link, Routed, Ruleset};
 use crate::netfilter::model::*;
 use crate::netfilter::parse;
+use crate::node::netlink::Netlink;
 
 /// The sockets of one question, and the answers that hold only for its duration. An open socket
 /// keeps its namespace alive, so none outlives the question.

@@ -2,14 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::netlink::{Ask, Netlink};
 use crate::netfilter::eval::{Link, Routed};
-use crate::netfilter::parse::Struct;
-use crate::netfilter::parse::attributes::{Attributes, Builder};
-
-fn host_u32(attributes: Attributes, kind: u16) -> Option<u32> {
-    Struct(attributes.bytes(kind)?).u32(0)
-}
+use crate::node::netlink::Struct;
+use crate::node::netlink::{Ask, Netlink};
+use crate::node::netlink::{Attributes, Builder};
 
 pub fn link(netlink: &mut Netlink, index: u32) -> Option<Link> {
     // `struct ifinfomsg`.
@@ -24,8 +20,8 @@ pub fn link(netlink: &mut Netlink, index: u32) -> Option<Link> {
                 .nested(libc::IFLA_LINKINFO)
                 .string(libc::IFLA_INFO_KIND)
                 .unwrap_or_default(),
-            group: host_u32(attributes, libc::IFLA_GROUP).unwrap_or(0),
-            master: host_u32(attributes, libc::IFLA_MASTER),
+            group: attributes.native_u32(libc::IFLA_GROUP).unwrap_or(0),
+            master: attributes.native_u32(libc::IFLA_MASTER),
         });
     };
     netlink
@@ -48,10 +44,7 @@ pub fn route(netlink: &mut Netlink, to: IpAddr, mark: u32) -> Option<Routed> {
         .bytes(libc::RTA_MARK, &mark.to_ne_bytes());
     let mut routed = None;
     let keep = |reply: &[u8]| {
-        let interface = host_u32(
-            Attributes(reply.get(12..).unwrap_or_default()),
-            libc::RTA_OIF,
-        );
+        let interface = Attributes(reply.get(12..).unwrap_or_default()).native_u32(libc::RTA_OIF);
         routed = interface
             .zip(Struct(reply).u8(7))
             .map(|(interface, kind)| Routed::Through { interface, kind });

@@ -1,4 +1,4 @@
-//! Netlink attributes, as netfilter uses them: numbers are in network order.
+//! Netlink attributes. Numbers are in network order, as netfilter has them, unless a name says otherwise.
 
 use netlink_packet_core::NlasIterator;
 

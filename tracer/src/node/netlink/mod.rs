@@ -1,9 +1,14 @@
-//! Netlink.
-pub use crate::netfilter::parse::Struct;
-pub use crate::netfilter::parse::attributes::{Attributes, Builder};
-pub use crate::netfilter::read::netlink::{Ask, Netlink};
+//! Asking the kernel over netlink, and reading what it answers.
+
+mod attributes;
+mod socket;
+mod structs;
 
 use std::net::IpAddr;
+
+pub use attributes::{Attributes, Builder};
+pub use socket::{Ask, Netlink};
+pub use structs::{Struct, c_string};
 
 impl Attributes<'_> {
     /// A number in the machine's byte order, as routing and generic netlink use.

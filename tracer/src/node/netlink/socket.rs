@@ -7,8 +7,7 @@ use netlink_packet_core::{
 };
 use netlink_sys::Socket;
 
-use crate::netfilter::parse::Struct;
-use crate::netfilter::parse::attributes::{Attributes, Builder};
+use super::{Attributes, Builder, Struct};
 
 const HEADER_LEN: usize = 16;
 /// The kernel fills dumps up to the size of the reader's buffer, and at most this much.

@@ -1,0 +1,129 @@
+//! Drops in the chains that a CNI plug-in makes of NetworkPolicies.
+
+use super::{owner, packet, with_path};
+use crate::diagnose::{Case, Diagnosis};
+use crate::netfilter::{Outcome, Owner};
+use crate::record::{Pod, Rule};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Ingress,
+    Egress,
+    /// The chain serves both.
+    Either,
+}
+
+/// Parts of the names of policy chains. The first that fits wins.
+const CHAINS: &[(&str, Direction)] = &[
+    // Calico's for traffic from and to a workload, and for each policy, group and profile.
+    ("cali-fw-", Direction::Egress),
+    ("cali-tw-", Direction::Ingress),
+    ("cali-po-", Direction::Egress),
+    ("cali-pi-", Direction::Ingress),
+    ("cali-go-", Direction::Egress),
+    ("cali-gi-", Direction::Ingress),
+    ("cali-pro-", Direction::Egress),
+    ("cali-pri-", Direction::Ingress),
+    ("KUBE-POD-FW-", Direction::Either),
+    ("WEAVE-NPC-EGRESS", Direction::Egress),
+    ("WEAVE-NPC", Direction::Ingress),
+    ("AZURE-NPM-EGRESS", Direction::Egress),
+    ("AZURE-NPM-INGRESS", Direction::Ingress),
+];
+
+/// Rules in those chains that apply whatever the policies say.
+const NOT_POLICY: [&str; 3] = ["INVALID", "state invalid", "encapped"];
+
+fn direction(case: &Case, rule: &Rule) -> Option<Direction> {
+    if owner(rule)? == Owner::KubeNetworkPolicies {
+        return Some(Direction::Either);
+    }
+    let (chain, text) = (rule.chain.as_ref()?, rule.rule.as_ref()?);
+    let (_, direction) = CHAINS
+        .iter()
+        .find(|(part, _)| chain.contains(part))
+        .filter(|_| !NOT_POLICY.iter().any(|word| text.contains(word)))?;
+    // kube-router's comment names the pod that the chain guards.
+    let guards = |pod: &Option<Pod>| {
+        let pod = pod.as_ref()?;
+        Some(rule.comment.as_ref()?.ends_with(&format!(
+            "name:{} namespace: {}",
+            pod.name.as_ref()?,
+            pod.namespace.as_ref()?
+        )))
+    };
+    Some(
+        match (
+            direction,
+            guards(&case.event.src_pod),
+            guards(&case.event.dst_pod),
+        ) {
+            (Direction::Either, Some(true), _) => Direction::Egress,
+            (Direction::Either, _, Some(true)) => Direction::Ingress,
+            _ => *direction,
+        },
+    )
+}
+
+pub fn in_chains(case: &Case) -> Option<Diagnosis> {
+    let (verdict, event) = (case.verdict?, case.event);
+    let rules = match verdict.outcome {
+        Outcome::Ambiguous => verdict.netfilter.candidates.as_slice(),
+        _ => std::slice::from_ref(&verdict.netfilter.at),
+    };
+    let directions: Vec<_> = rules
+        .iter()
+        .map(|rule| direction(case, rule))
+        .collect::<Option<_>>()?;
+    let agreed = directions
+        .iter()
+        .all(|direction| *direction == directions[0]);
+    let whose = |pod: &Option<Pod>, address: Option<std::net::IpAddr>| match (pod, address) {
+        (Some(pod), _) => pod.to_string(),
+        (None, Some(address)) => format!("the pod at {address}"),
+        (None, None) => "the pod".into(),
+    };
+    let (sender, receiver) = (
+        whose(&event.src_pod, event.src),
+        whose(&event.dst_pod, event.dst),
+    );
+    let (word, guarded) = match directions.first().filter(|_| agreed) {
+        Some(Direction::Egress) => (Some("egress"), format!("egress of {sender}")),
+        Some(Direction::Ingress) => (Some("ingress"), format!("ingress of {receiver}")),
+        _ => (
+            None,
+            format!("egress of {sender} or the ingress of {receiver}"),
+        ),
+    };
+
+    let protocol = event.proto.as_ref()?.as_str().to_uppercase();
+    let port = event
+        .dport
+        .map_or(protocol.clone(), |port| format!("{protocol} port {port}"));
+    let translated = event
+        .original
+        .is_some_and(|original| Some(original.dst) != event.dst || original.dport != event.dport);
+    let after_nat = if translated {
+        format!(" Policies see it after NAT, not as {}.", case.asked())
+    } else {
+        String::new()
+    };
+    let explanation = format!(
+        "{} dropped {}: no NetworkPolicy on the {guarded} allows {port}.{after_nat}",
+        owner(rules.first()?)?,
+        packet(case)
+    );
+    let also_tcp = if event.dns.is_some() {
+        " DNS needs both UDP and TCP."
+    } else {
+        ""
+    };
+    let advice = format!("allow {port} in a NetworkPolicy on the {guarded}.{also_tcp}");
+    let certain = verdict.outcome != Outcome::Queue
+        && !(verdict.outcome == Outcome::Ambiguous && (verdict.changed || verdict.could_pass));
+    Some(
+        with_path(Diagnosis::judged(certain, explanation), verdict)
+            .lasting(advice)
+            .evidence_if("direction", word),
+    )
+}

@@ -1,0 +1,74 @@
+//! When `--probes auto` has the probes armed. Pure: time is an argument.
+
+use std::time::{Duration, Instant};
+
+/// How long one arming lasts.
+const SPELL: Duration = Duration::from_secs(10);
+/// The first pause after a spell whose drops did not stop. Each further one is twice as long.
+const FIRST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
+/// Drops have stopped once there has been none for this long.
+const QUIET: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Schedule {
+    armed_until: Option<Instant>,
+    last_drop: Option<Instant>,
+    pause: Duration,
+}
+
+impl Schedule {
+    /// Takes note of a netfilter drop.
+    pub fn dropped(&mut self, now: Instant) {
+        let stopped = self
+            .last_drop
+            .replace(now)
+            .is_none_or(|last| now - last >= QUIET);
+        if stopped {
+            self.pause = Duration::ZERO;
+        }
+        if self
+            .armed_until
+            .is_none_or(|until| now >= until + self.pause)
+        {
+            self.armed_until = Some(now + SPELL);
+            self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        }
+    }
+
+    pub fn is_armed(&self, now: Instant) -> bool {
+        self.armed_until.is_some_and(|until| now < until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seconds at which a spell begins, given a drop at each of `drops`.
+    fn spells(drops: impl Iterator<Item = u64>) -> Vec<u64> {
+        let (start, mut schedule) = (Instant::now(), Schedule::default());
+        let begins = |&second: &u64| {
+            let now = start + Duration::from_secs(second);
+            let before = schedule.is_armed(now);
+            schedule.dropped(now);
+            !before && schedule.is_armed(now)
+        };
+        drops.filter(begins).collect()
+    }
+
+    #[test]
+    fn drops_that_never_stop_are_probed_less_and_less() {
+        assert_eq!(spells(0..600), [0, 40, 110, 240, 490]);
+        let day = spells(0..86_400);
+        assert_eq!(day[day.len() - 1] - day[day.len() - 2], 1810);
+    }
+
+    #[test]
+    fn a_quiet_minute_ends_the_pause() {
+        assert_eq!(
+            spells((0..250).chain(310..360)),
+            [0, 40, 110, 240, 310, 350]
+        );
+    }
+}
