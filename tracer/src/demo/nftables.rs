@@ -8,7 +8,7 @@ use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NetlinkBuffer}
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
 use super::netlink::exchange;
-use crate::netfilter::AttributeBuilder as Attributes;
+use crate::node::netlink::Builder as Attributes;
 
 const TABLE: &str = "lockdown";
 const CHAIN: &str = "output";

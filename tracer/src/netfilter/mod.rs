@@ -18,7 +18,6 @@ mod subject;
 mod verdict;
 
 pub use owner::Owner;
-pub(crate) use parse::attributes::Builder as AttributeBuilder;
 pub use rulesets::{NamespaceKey, Rulesets};
 pub use subject::*;
 pub use verdict::*;
