@@ -83,7 +83,6 @@ spec:
                 - SYS_ADMIN # load the kernel programs; enter pods' network namespaces
                 - SYS_PTRACE # find those namespaces in /proc
                 - NET_ADMIN # read rulesets, conntrack, IPVS and WireGuard peers
-                - NET_RAW # read iptables-legacy
                 - SYSLOG # turn kernel addresses into function names
                 - SYS_RESOURCE # lock memory for maps, before Linux 5.11
             seccompProfile:
