@@ -3,18 +3,21 @@
 //! Nothing here has a link to the machine's own network. Everything needs root, panics when it
 //! cannot do its job, and is removed on drop.
 
+pub mod bpf;
 pub mod dns;
 mod host;
 pub mod kubernetes;
 mod lab;
 mod node;
 mod openvpn;
+mod scene;
 mod trace;
 
 pub use host::{Daemon, Host};
 pub use lab::{CgroupStyle, Lab};
 pub use node::{Node, RESOLVER, RESOLVER6, SERVICE, SERVICE6};
 pub use openvpn::{VPN_CLIENT, VPN_SERVER, openvpn};
+pub use scene::{CLIENT, Scene};
 pub use trace::{Capture, Record, Trace};
 
 use std::path::PathBuf;

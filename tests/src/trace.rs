@@ -137,7 +137,7 @@ impl Trace {
 
     #[track_caller]
     pub fn wait_where(&mut self, what: &str, mut test: impl FnMut(&Record) -> bool) -> Record {
-        let deadline = Instant::now() + 2 * patience();
+        let deadline = Instant::now() + patience();
         for index in 0.. {
             if index == self.records.len() {
                 let Ok(record) = self
@@ -153,7 +153,13 @@ impl Trace {
             }
         }
         let stderr = self.stderr();
-        panic!("no record with {what} among {:?}\n{stderr}", self.records);
+        let failures: Vec<_> = self
+            .records
+            .iter()
+            .filter(|record| record.is_failure())
+            .take(8)
+            .collect();
+        panic!("no record with {what}; the first failures are {failures:?}\n{stderr}");
     }
 
     pub fn stderr(&mut self) -> String {
@@ -209,11 +215,21 @@ impl Trace {
     }
 }
 
-#[derive(Debug)]
 pub struct Capture {
     pub records: Vec<Record>,
     pub stderr: String,
     pub status: ExitStatus,
+}
+
+/// The first failures, worst first, and the summary.
+impl fmt::Debug for Capture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut failures = self.failures();
+        failures.sort_by_key(|record| record["severity"] == "info");
+        f.debug_list()
+            .entries(failures.into_iter().take(6).chain(self.records.last()))
+            .finish()
+    }
 }
 
 impl Capture {
@@ -248,7 +264,7 @@ impl Capture {
     /// Checks that nothing failed, and that no lookup was left to time out later.
     #[track_caller]
     pub fn assert_quiet(&self) {
-        assert!(self.failures().is_empty(), "{:?}", self.failures());
+        assert!(self.failures().is_empty(), "{self:?}");
         self.summary()
             .assert(serde_json::json!({"pending": 0, "lost": 0, "not_followed": 0}));
     }

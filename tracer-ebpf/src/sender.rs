@@ -15,7 +15,7 @@ use crate::words;
 static CGROUPS: LruHashMap<u64, CgroupNames> = LruHashMap::with_max_entries(2048, 0);
 
 /// How many descriptors are searched when the system call's own is unknown.
-const SEARCHED_FDS: usize = 16;
+const SEARCHED_FDS: u32 = 32;
 
 /// Whether the running task holds the socket that `skb` came from.
 #[inline(never)]
@@ -31,12 +31,7 @@ pub fn is_current(skb: Skb) -> bool {
     let Some((files, _)) = task.files() else {
         return false;
     };
-    let first: [File; SEARCHED_FDS] = peek(files, 0);
-    let mut found = false;
-    for open in first {
-        found |= open == file;
-    }
-    found
+    (0..SEARCHED_FDS).any(|fd| peek::<File>(files, fd * 8) == file)
 }
 
 /// Describes the running process.

@@ -53,9 +53,13 @@ fn a_query_dropped_after_dnat_shows_the_service_the_backend_and_both_pods() {
 #[test]
 fn a_dropped_reply_is_one_failure_of_its_client() {
     let lab = Lab::new();
-    let node = Node::new(&lab);
-    let ((resolver, _dnsmasq), client) = (node.resolver(), node.pod("shop", "web-0", 10));
-    node.service(2, 53);
+    let Scene {
+        node,
+        client,
+        resolver,
+        dnsmasq: _running,
+        ..
+    } = Scene::new(&lab);
     let mut trace = lab.trace(
         &[&node, &client, &resolver],
         &["--dns-timeout", "1s", "--answers"],

@@ -134,6 +134,7 @@ pub mod guest {
     #[test]
     #[ignore = "needs a guest"]
     fn ipvs_has_no_servers_for_the_dns_service() {
+        assert!(in_guest(), "it loads modules");
         let lab = Lab::new();
         let node = Node::new(&lab);
         let (resolver, _dnsmasq) = node.resolver();

@@ -22,10 +22,14 @@ fn with_search_path(lab: &Lab, pod: &Host, script: &str) -> String {
 #[test]
 fn healthy_lookups_over_udp_and_tcp_while_tcpdump_runs() {
     let lab = Lab::new();
-    let node = Node::new(&lab);
-    let ((resolver, _dnsmasq), client) = (node.resolver(), node.pod("shop", "web-0", 10));
+    let Scene {
+        node,
+        client,
+        resolver,
+        dnsmasq: _running,
+        ..
+    } = Scene::new(&lab);
     let bystander = node.pod("shop", "idle", 11);
-    node.service(2, 53);
     // The bridge floods every frame to the bystander, and the node's own queries are masqueraded.
     node.sh("ip link set cni0 type bridge ageing_time 0; iptables -t nat -A POSTROUTING -s 10.233.64.1 -j MASQUERADE --random-fully");
     let trace = lab.trace(&[&node, &client, &resolver, &bystander], &["--answers"]);
@@ -181,7 +185,7 @@ fn the_upstream_half_of_a_lookup_that_succeeded() {
 }
 
 /// A program that resolves a name so many times with its C library, built against glibc or musl.
-fn resolver_program(lab: &Lab, host: &Host, compiler: &str) -> String {
+pub fn resolver_program(lab: &Lab, host: &Host, compiler: &str) -> String {
     let (source, program) = (
         lab.path("resolve.c"),
         lab.path(compiler).display().to_string(),

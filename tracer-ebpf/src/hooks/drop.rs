@@ -45,13 +45,17 @@ pub fn on_drop(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) {
     let on_vpn = locate(scratch, skb, receiver);
-    if !scope::is_traced(&scratch.failure.place) {
+    let is_located = scratch.failure.place.netns != 0;
+    if is_located && !scope::is_traced(&scratch.failure.place) {
         return;
     }
     scratch.packet.payload.set(skb, skb.network_header());
     if !scratch.packet.parse(0) {
         words::clear(&mut scratch.packet.flow);
         (scratch.packet.role, scratch.packet.at) = (Role::Other, 0);
+    }
+    if !is_located && !locate_by_lookup(scratch) {
+        return;
     }
     let route = skb.dst().map_or(0, |dst| dst.device());
     scratch.failure.iif = skb.iif();
@@ -103,6 +107,17 @@ fn locate(scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) -> bool {
         );
     }
     false
+}
+
+/// In a UDP socket's queue, where a long datagram's checksum is checked, a packet has no device,
+/// socket or route. Its lookup knows where it is. Says whether that is traced.
+#[inline(never)]
+fn locate_by_lookup(scratch: &mut Scratch) -> bool {
+    if let Some(pending) = pending::find(Id::of(&scratch.packet).query_key(&scratch.packet.flow)) {
+        let (place, last) = (&mut scratch.failure.place, &pending.lookup.last);
+        (place.netns, place.cookie) = (last.netns, last.cookie);
+    }
+    scope::is_traced(&scratch.failure.place)
 }
 
 #[inline(always)]

@@ -113,7 +113,7 @@ fn kernel_features(kernel: &Kernel) -> Vec<Line> {
         needs(
             "senders with many open files",
             kernel.abilities.task_registers,
-            "before Linux 5.15 a sender is named only if its socket is among its first 16 descriptors",
+            "before Linux 5.15 a sender is named only if its socket is among its first 32 descriptors",
         ),
         needs(
             "telling apart namespaces that reuse an inode",

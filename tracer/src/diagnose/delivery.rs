@@ -13,11 +13,17 @@ pub const BAD_CHECKSUM: Known = Known {
 };
 
 fn bad_checksum(case: &Case) -> Option<Diagnosis> {
-    let reason = case
-        .event
-        .reason
-        .as_deref()
-        .filter(|_| case.reason_is(&["UDP_CSUM", "TCP_CSUM", "IP_CSUM", "ICMP_CSUM"]))?;
+    let on_reading = [
+        "udp_recvmsg",
+        "udpv6_recvmsg",
+        "first_packet_length",
+        "__first_packet_length",
+    ];
+    let reason = match case.event.reason.as_deref() {
+        Some(reason @ ("UDP_CSUM" | "TCP_CSUM" | "IP_CSUM" | "ICMP_CSUM")) => reason,
+        _ if case.silently_freed_in(&on_reading) => "UDP_CSUM",
+        _ => return None,
+    };
     let (src, _) = case.routed()?;
     let what = format!(
         "from {src} reached {} with a wrong {} checksum",

@@ -163,11 +163,8 @@ impl Tracker {
         let (mut routine, mut upstream) = (state.spare && ending != Ending::Answered, None);
         if let Some(question) = &mut question {
             if !timed_out {
-                self.halves.served(
-                    lookup,
-                    question,
-                    matches!(ending, Ending::Answered | Ending::Slow),
-                );
+                self.halves
+                    .served(lookup, question, ending != Ending::Refused);
             }
             if ending == Ending::Answered {
                 self.note_if_empty(lookup, question, now);

@@ -52,7 +52,11 @@ impl Describer {
             dns.latency_ms = outcome
                 .latency()
                 .map(|latency| (latency / 1000) as f64 / 1000.0);
-            dns.name = outcome.asked_for.clone().or(dns.name.take());
+            dns.name = outcome
+                .asked_for
+                .clone()
+                .filter(|_| outcome.is_failure())
+                .or(dns.name.take());
         }
         (signs.ending, signs.upstream) = (Some(outcome.ending), outcome.upstream);
         signs.resent = lookup.has(RESENT);

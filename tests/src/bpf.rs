@@ -1,0 +1,78 @@
+//! Tiny BPF programs that refuse everything, as a CNI's or a load balancer's might.
+
+use std::fs::File;
+use std::io::Error;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use crate::Host;
+
+const BPF_PROG_LOAD: i32 = 5;
+const BPF_LINK_CREATE: i32 = 28;
+const BPF_PROG_TYPE_SCHED_CLS: u32 = 3;
+const BPF_PROG_TYPE_CGROUP_SOCK_ADDR: u32 = 18;
+const BPF_TCX_INGRESS: u32 = 46;
+const TC_ACT_SHOT: u32 = 2;
+
+/// Values of `enum bpf_attach_type`.
+#[derive(Clone, Copy)]
+pub enum CgroupHook {
+    Connect4 = 10,
+    Connect6 = 11,
+    Sendmsg4 = 14,
+}
+
+/// `words` is `union bpf_attr`, for a command that returns a descriptor.
+fn bpf(command: i32, words: &[u32; 32]) -> OwnedFd {
+    // SAFETY: the size is that of `words`, and the pointers in it outlive the call.
+    let fd = unsafe { libc::syscall(libc::SYS_bpf, command, words.as_ptr(), size_of_val(words)) };
+    assert!(fd >= 0, "bpf command {command}: {}", Error::last_os_error());
+    // SAFETY: the descriptor is new.
+    unsafe { OwnedFd::from_raw_fd(fd as i32) }
+}
+
+/// Attaches a program that only returns `verdict`, until the result is dropped.
+fn attach(name: &str, program_type: u32, verdict: u32, target: u32, attach_type: u32) -> OwnedFd {
+    // r0 = verdict; exit
+    let code: [u32; 4] = [0xb7, verdict, 0x95, 0];
+    let halves = |address: usize| [address as u32, (address >> 32) as u32];
+    let mut load = [0; 32];
+    load[..2].copy_from_slice(&[program_type, 2]);
+    load[2..4].copy_from_slice(&halves(code.as_ptr() as usize));
+    load[4..6].copy_from_slice(&halves(c"MIT".as_ptr() as usize));
+    for (at, byte) in name.bytes().enumerate() {
+        load[12 + at / 4] |= u32::from(byte) << (at % 4 * 8);
+    }
+    load[17] = attach_type;
+    let program = bpf(BPF_PROG_LOAD, &load);
+    let mut link = [0; 32];
+    link[..3].copy_from_slice(&[program.as_raw_fd() as u32, target, attach_type]);
+    bpf(BPF_LINK_CREATE, &link)
+}
+
+impl Host {
+    /// Refuses this call for the pod's processes alone.
+    pub fn refuse_in_cgroup(&self, hook: CgroupHook, name: &str) -> OwnedFd {
+        let cgroup = File::open(self.cgroup.as_ref().expect("it is a pod")).unwrap();
+        attach(
+            name,
+            BPF_PROG_TYPE_CGROUP_SOCK_ADDR,
+            0,
+            cgroup.as_raw_fd() as u32,
+            hook as u32,
+        )
+    }
+
+    /// Drops all that arrives on an interface. It needs Linux 6.6.
+    pub fn drop_at_ingress(&self, interface: &str, name: &str) -> OwnedFd {
+        self.enter(|| {
+            let index = nix::net::if_::if_nametoindex(interface).unwrap();
+            attach(
+                name,
+                BPF_PROG_TYPE_SCHED_CLS,
+                TC_ACT_SHOT,
+                index,
+                BPF_TCX_INGRESS,
+            )
+        })
+    }
+}
