@@ -1,7 +1,10 @@
 //! The filter flags of `trace`, `read` and `report`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use wildmatch::WildMatch;
 
+use super::UsageError;
+use crate::diagnose::manual::cause_ids;
 use crate::record::Filter;
 use crate::record::filter::{Flag, Term};
 
@@ -54,6 +57,20 @@ pub struct FilterArgs {
 }
 
 impl FilterArgs {
+    /// Refuses what a live run could never match. A capture may hold a later release's causes.
+    pub fn check_for_live(&self) -> Result<()> {
+        let is_known = |term: &Term| {
+            let glob = WildMatch::new_case_insensitive(&term.to_string());
+            cause_ids().iter().any(|id| glob.matches(id))
+        };
+        match self.cause.iter().find(|term| !is_known(term)) {
+            Some(term) => bail!(UsageError::new(format!(
+                "there is no cause called {term}; `dnsdrop explain` lists them"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The filter for a live run.
     pub fn filter(&self) -> Filter {
         let filter = self.replay_filter();

@@ -103,6 +103,11 @@ fn trouble_gets_one_line_and_the_right_status() {
             "use a newer dnsdrop",
         ),
         (r#""$0" read "$1" --ip 10.0.0"#, 2, "expected an address"),
+        (
+            r#""$0" trace --netns none-such --cause firewal"#,
+            2,
+            "no cause called firewal",
+        ),
         (r#""$0" read "$1" -w x.txt"#, 2, "must end in .jsonl"),
         (r#""$0" read "$1" -o tui"#, 2, "needs a terminal"),
         (r#""$0" read "$1" -w no/x.csv"#, 1, "cannot write no/x.csv"),

@@ -35,6 +35,7 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
     // A node that is itself a container shares its kernel with others, whose drops are not its own.
     let is_nested = args.netns.is_empty() && Abilities::nested_pid_namespace().is_some();
     let options = args.kernel_options(is_nested || !args.netns.is_empty())?;
+    args.filter.check_for_live()?;
     kernel::check_requirements()?;
     let root = args.root()?;
     let chosen = args

@@ -19,18 +19,19 @@ pub struct Timescale {
 impl Timescale {
     /// The last minute of a live run, or all the history of a replay.
     pub fn new(app: &App, pane_width: u16) -> Self {
-        let cells = if pane_width < super::WIDE { 12 } else { 30 };
+        let cells = match pane_width {
+            ..120 => 12,
+            120..160 => 20,
+            160.. => 30,
+        };
         let now = app.now().as_millisecond();
         let (start, step) = if app.pace == Pace::Live {
             // Whole steps, so that the bars move along and do not flicker.
             let step = 60_000 / cells;
             ((now / step + 1 - cells) * step, step)
         } else {
-            let first = app
-                .unfiltered()
-                .recent()
-                .next()
-                .map_or(now, |entry| entry.kept.event.time.as_millisecond());
+            let times = app.unfiltered().recent().map(|entry| entry.kept.event.time);
+            let first = times.min().map_or(now, Timestamp::as_millisecond);
             (first, (now - first).max(0) / cells + 1)
         };
         Self {

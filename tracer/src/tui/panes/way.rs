@@ -43,13 +43,7 @@ pub fn draw(prose: &mut Prose, event: &Event) {
                 None => format!("({} VPN)", vpn.kind),
             },
         );
-    let died_in = event
-        .pod
-        .as_ref()
-        .filter(|_| event.src_pod.is_none() && event.dst_pod.is_none() && event.process.is_none());
-    let place = died_in
-        .map(ToString::to_string)
-        .or_else(|| event.netns.as_ref().map(phrases::netns));
+    let place = place(event, hook);
     let passed = [
         event.service.as_ref().map(|service| {
             join(
@@ -138,6 +132,24 @@ pub fn draw(prose: &mut Prose, event: &Event) {
         onward.filter(|_| event.kind == Kind::Drop),
     );
     step("○ ", "  ", theme::FAINT, receiver);
+}
+
+/// The pod that it died in, where the record shows that, or else the namespace.
+fn place(event: &Event, hook: Option<Hook>) -> Option<String> {
+    let is_bystander =
+        event.process.is_none() && event.pod != event.src_pod && event.pod != event.dst_pod;
+    let is_unnamed = event
+        .netns
+        .as_ref()
+        .is_none_or(|netns| netns.name.is_none());
+    let sent_here =
+        hook == Some(Hook::Output) && event.tunnel.is_none() && event.pod == event.src_pod;
+    let pod = event
+        .pod
+        .as_ref()
+        .filter(|_| is_bystander || (sent_here && is_unnamed));
+    pod.map(ToString::to_string)
+        .or_else(|| event.netns.as_ref().map(phrases::netns))
 }
 
 fn outcome(event: &Event) -> String {
