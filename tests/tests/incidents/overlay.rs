@@ -87,22 +87,12 @@ fn findings(
             "2s",
         ],
     );
-    // The far capture must cover the packet with room for clock skew on both sides.
-    let margin = || {
-        std::thread::sleep(std::time::Duration::from_secs(if far_node_drops {
-            0
-        } else {
-            6
-        }))
-    };
-    margin();
     client.await_dns("10.244.3.1", "");
     client.dig("10.244.2.10", "api.example.test");
     let timeout = near.first_failure();
     if far_node_drops {
         far.first_failure();
     }
-    margin();
     near.stop().only_failure();
     assert_eq!(far.stop().count(), u64::from(far_node_drops));
 
@@ -156,6 +146,17 @@ fn a_rule_on_the_far_node_drops_vxlan_on_an_odd_port() {
         "cause": "firewall-rule", "count": 1,
         "sample": {"node": "node2", "tunnel": {"kind": "vxlan", "dport": 4999}, "dns": {"name": "api.example.test"}, "netfilter": {"chain": "INPUT"}},
     }));
+}
+
+#[test]
+fn a_rule_on_the_far_node_drops_the_reply() {
+    let lab = Lab::new();
+    let overlay = Overlay::vxlan(&lab, 3, 8472);
+    let block = || drop(overlay.nodes[1].sh("iptables -A FORWARD -p udp --sport 53 -j DROP"));
+    let (_, finding) = findings(&lab, &overlay, block, true);
+    finding.assert(
+        json!({"cause": "firewall-rule", "count": 1, "nodes": ["node1", "node2"], "between": null}),
+    );
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::prose::Prose;
 use super::sparkline::Timescale;
 use super::table::{self, Column};
 use super::{List, WIDE, inner_width, panel, span, split, status, way};
-use crate::findings::{Finding, Group};
+use crate::findings::{Finding, Group, Tally};
 use crate::output::{phrases, report};
 use crate::text::thousands;
 use crate::tui::app::App;
@@ -81,14 +81,14 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: List) {
         Some([
             span(group.sample.cause_id(), style.bold()),
             span(
-                &first_of(group.pods.ranked())
+                &first_of(&group.pods)
                     .or_else(|| phrases::owner(&group.sample))
                     .unwrap_or_default(),
                 theme::PLAIN,
             ),
             span(&what(group), theme::PLAIN),
             span(
-                &first_of(group.nodes.ranked())
+                &first_of(&group.nodes)
                     .filter(|_| several_nodes)
                     .unwrap_or_default(),
                 theme::PLAIN,
@@ -113,12 +113,13 @@ fn advice(finding: &Finding, width: usize) -> Prose {
 }
 
 /// `shop/web-0 +3`.
-pub fn first_of<T: ToString>(items: Vec<&T>) -> Option<String> {
-    let first = items.first()?.to_string();
-    Some(if items.len() > 1 {
-        format!("{first} +{}", items.len() - 1)
-    } else {
-        first
+pub fn first_of<const N: usize>(tally: &Tally<String, N>) -> Option<String> {
+    let items = tally.ranked();
+    let first = items.first()?;
+    Some(match items.len() - 1 {
+        _ if tally.overflowed() => format!("{first} +many"),
+        0 => (*first).clone(),
+        others => format!("{first} +{others}"),
     })
 }
 
@@ -127,5 +128,5 @@ fn what(group: &Group) -> String {
         .sample
         .first_destination()
         .map(|end| format!("> {end}"));
-    phrases::join([first_of(group.names.ranked()), destination], " ")
+    phrases::join([first_of(&group.names), destination], " ")
 }

@@ -56,7 +56,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: List) {
                     .unwrap_or_default(),
                 theme::PLAIN,
             ),
-            span(&first_of(row.causes.ranked()).unwrap_or_default(), style),
+            span(&first_of(&row.causes).unwrap_or_default(), style),
             span(&thousands(row.failures), theme::STRONG),
             span(&rate, style),
             span(&phrases::clock(latest.last_time())[..8], theme::PLAIN),
