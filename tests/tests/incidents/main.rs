@@ -6,6 +6,7 @@ mod firewall;
 mod founding;
 mod kubernetes;
 mod nat;
+mod no_reasons;
 mod output;
 mod overlay;
 mod quiet;

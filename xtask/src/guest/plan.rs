@@ -5,7 +5,12 @@ use anyhow::{Result, ensure};
 use super::kernel::Series;
 
 /// Tests that run on the build machine and again under 6.1 and 6.12, by part of their name.
-const SAMPLE: &[&str] = &[];
+const SAMPLE: &[&str] = &[
+    "drops::a_query_dropped_after_dnat",
+    "founding::the_openvpn_pod_does_not_forward",
+    "quiet::healthy_lookups_over_udp_and_tcp",
+    "demo::the_demo_shows_real_failures",
+];
 
 /// Tests that run under 5.10, where the function's name must stand in for the reason.
 const WITHOUT_REASONS: &[&str] = &["no_reasons::guest::"];
