@@ -71,7 +71,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: List) {
         Column::text("WHAT", 12).needing(100),
         Column::text("NODE", 8).needing(110),
         Column::number("COUNT"),
-        Column::whole(Timescale::title(app.pace)).needing(64),
+        Column::chart(Timescale::title(app.pace)).needing(64),
         Column::whole("LAST").needing(76),
     ];
     let several_nodes = findings.runs().len() > 1;

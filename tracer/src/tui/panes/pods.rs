@@ -36,7 +36,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: List) {
         Column::text("WORKLOAD", 12).needing(110),
         Column::text("CAUSE", 16),
         Column::number("COUNT"),
-        Column::whole(Timescale::title(app.pace)).needing(64),
+        Column::chart(Timescale::title(app.pace)).needing(64),
         Column::whole("LAST").needing(76),
     ];
     table::draw(frame, top, "Pods", columns, list, |key| {

@@ -6,7 +6,8 @@ use crate::tui::Pace;
 use crate::tui::app::App;
 use crate::tui::model::Entry;
 
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// The tallest are left out: they would touch the row above.
+const BARS: [char; 6] = ['▁', '▂', '▃', '▄', '▅', '▆'];
 
 /// The stretch of time that every sparkline of a table covers.
 pub struct Timescale {
@@ -68,7 +69,8 @@ impl Timescale {
             if *count == 0 {
                 '·'
             } else {
-                BARS[((*count as f64 / most * 8.0).ceil() as usize).clamp(1, 8) - 1]
+                let height = (*count as f64 / most * BARS.len() as f64).ceil() as usize;
+                BARS[height.clamp(1, BARS.len()) - 1]
             }
         };
         counts.iter().map(bar).collect()

@@ -21,6 +21,7 @@ pub struct Column {
     /// It is left out of a pane narrower than this.
     from_width: u16,
     is_number: bool,
+    is_chart: bool,
 }
 
 impl Column {
@@ -35,12 +36,20 @@ impl Column {
             least,
             from_width: 0,
             is_number: false,
+            is_chart: false,
         }
     }
 
     pub const fn number(title: &'static str) -> Self {
         Self {
             is_number: true,
+            ..Self::whole(title)
+        }
+    }
+
+    pub const fn chart(title: &'static str) -> Self {
+        Self {
+            is_chart: true,
             ..Self::whole(title)
         }
     }
@@ -89,7 +98,7 @@ pub fn draw<const N: usize>(
     });
     shrink(&mut widths, &columns, inner.width.into());
 
-    let line = |cells: [Span<'static>; N]| {
+    let line = |cells: [Span<'static>; N], background| {
         let shown = cells
             .into_iter()
             .zip(columns)
@@ -98,25 +107,29 @@ pub fn draw<const N: usize>(
         let spans = shown.flat_map(|((cell, column), width)| {
             [
                 Span::styled(fit(&cell.content, width, column.is_number), cell.style),
-                Span::raw(" ".repeat(GAP)),
+                Span::styled(" ".repeat(GAP), background),
             ]
         });
         spans
-            .chain([Span::raw(" ".repeat(inner.width.into()))])
-            .collect::<Vec<_>>()
+            .chain([Span::styled(" ".repeat(inner.width.into()), background)])
+            .collect::<Line>()
     };
-    let mut lines = vec![Line::from(line(
+    let mut lines = vec![line(
         columns.map(|column| Span::styled(column.title, theme::FAINT)),
-    ))];
-    for (index, cells) in rows {
-        let selected = |span: Span<'static>| {
-            if list.selected == Some(index) {
-                span.style(theme::SELECTED)
-            } else {
-                span
-            }
-        };
-        lines.push(line(cells).into_iter().map(selected).collect());
+        theme::PLAIN,
+    )];
+    for (index, mut cells) in rows {
+        let mut background = theme::PLAIN;
+        if list.selected == Some(index) {
+            background = theme::SELECTED;
+            // Bars in reverse video would read upside down.
+            let texts = cells
+                .iter_mut()
+                .zip(columns)
+                .filter(|(_, column)| !column.is_chart);
+            texts.for_each(|(cell, _)| cell.style = background);
+        }
+        lines.push(line(cells, background));
     }
     frame.render_widget(Paragraph::new(lines).block(block), area);
 }
