@@ -1,6 +1,7 @@
 //! Set-up, the kernel object, tests, guests, the benchmark and packages. See docs/development.md.
 
 mod artifacts;
+mod bench;
 mod dist;
 mod ebpf;
 mod guest;
@@ -22,6 +23,8 @@ enum Job {
     Test(test::Args),
     /// Only install what the tests need, so that plain `cargo test` can run them
     Setup,
+    /// Measure the release binary, beside bpftrace, perf and jq. Run it as root on a quiet machine
+    Bench(bench::Args),
     /// Make the tarballs, Debian packages and image archives in dist/
     Dist(dist::Args),
     /// Rebuild the committed kernel object from tracer-ebpf/
@@ -41,6 +44,7 @@ fn run(job: Job) -> Result<()> {
     match job {
         Job::Test(args) => test::run(&args),
         Job::Setup => setup::for_tests(),
+        Job::Bench(args) => bench::run(&args),
         Job::Dist(args) => dist::run(&args),
         Job::Ebpf { check: true, .. } => ebpf::check_fresh(),
         Job::Ebpf { clippy: true, .. } => ebpf::clippy(),

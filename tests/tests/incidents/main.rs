@@ -1,5 +1,6 @@
 //! Incidents, staged for real and run through the real binary.
 
+mod conditions;
 mod delivery;
 mod drops;
 mod firewall;
@@ -9,7 +10,9 @@ mod nat;
 mod no_reasons;
 mod output;
 mod overlay;
+mod pods;
 mod quiet;
 mod resolvers;
 mod routing;
+mod storms;
 mod wireguard;

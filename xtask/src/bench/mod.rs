@@ -1,0 +1,73 @@
+//! The benchmark. docs/performance.md gives its method and its figures.
+
+mod footprint;
+mod packets;
+mod report;
+mod tool;
+mod traffic;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::shell::timed;
+use crate::{release, setup};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// CPU time added per packet, beside bpftrace and perf
+    Packets,
+    /// 50,000 lookups a second, memory, start-up and idling
+    Footprint,
+    /// `report` beside jq
+    Report,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The parts to run [default: all]
+    #[arg(value_enum)]
+    parts: Vec<Part>,
+    /// Measure this binary instead of a fresh release build
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// How many paired rounds each per-packet figure is the median of
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    ensure!(nix::unistd::geteuid().is_root(), "the benchmark needs root");
+    setup::apt::install(&[
+        "bpftrace",
+        "linux-perf",
+        "iproute2",
+        "iputils-ping",
+        "nftables",
+        "procps",
+        "util-linux",
+    ])?;
+    let binary = std::fs::canonicalize(args.binary.clone().map_or_else(release::build, Ok)?)?;
+    for part in Part::value_variants()
+        .iter()
+        .filter(|part| args.parts.is_empty() || args.parts.contains(part))
+    {
+        match part {
+            Part::Packets => timed("packets", || packets::run(&binary, args.rounds)),
+            Part::Footprint => timed("footprint", || footprint::run(&binary)),
+            Part::Report => timed("report", || report::run(&binary)),
+        }?;
+        println!();
+    }
+    Ok(())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "missed" }
+}

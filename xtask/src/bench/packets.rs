@@ -1,0 +1,140 @@
+//! The CPU time that each tool adds per packet: to the sender's thread, and in its own process.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use dnsdrop_tests::Lab;
+
+use super::tool::Tool::{self, *};
+use super::traffic::{Load, Pair};
+use super::{median, verdict};
+
+/// A load, what one unit of it is, how many make a run of about a second, and the tools.
+const LOADS: [(Load, &str, usize, &[Tool]); 5] = [
+    (
+        Load::DnsDropped,
+        "Every DNS query dropped",
+        800_000,
+        &[Dnsdrop, DropsOnly, Perf, BpftraceCount, BpftracePrint],
+    ),
+    (
+        Load::OtherDropped,
+        "Drops outside the scope",
+        800_000,
+        &[DropsOnly, BpftracePrint],
+    ),
+    (Load::Healthy, "Healthy UDP, not DNS", 800_000, &[Dnsdrop]),
+    (Load::BulkTcp, "Bulk TCP, per 64 KiB", 50_000, &[Dnsdrop]),
+    (
+        Load::Syscalls,
+        "A `getppid` loop, per call",
+        8_000_000,
+        &[Dnsdrop],
+    ),
+];
+
+/// For a tool to finish with what it has been sent.
+const SETTLE: Duration = Duration::from_millis(300);
+
+pub fn run(binary: &Path, rounds: u8) -> Result<()> {
+    let lab = Lab::new();
+    let pair = Pair::new(&lab)?;
+    let (mut results, mut peak) = (Vec::new(), 0.0_f64);
+    println!(
+        "| Traffic | Untraced, ns | Tool | Added, ns | Of the rounds | In its own process, ns |\n|---|--:|---|--:|--:|--:|"
+    );
+    for (load, name, count, tools) in LOADS {
+        pair.prepare(load);
+        let (mut untraced, mut added) = (Vec::new(), HashMap::<_, Vec<[f64; 2]>>::new());
+        for _ in 0..rounds {
+            let (mut order, shuffle) = (tools.to_vec(), RandomState::new());
+            order.sort_by_key(|tool| shuffle.hash_one(tool));
+            // Each run is paired with the untraced runs just before and after it.
+            let mut before = pair.run(load, count / 4)?;
+            for tool in order {
+                let running = tool.start(binary, &lab, &[&pair.client, &pair.server])?;
+                let idle = running.cpu()?;
+                let traced = pair.run(load, count)?;
+                std::thread::sleep(SETTLE);
+                let own = (running.cpu()? - idle) / count as f64;
+                let memory = running.peak_mib()?;
+                if let Some(summary) = running.stop()? {
+                    let expected = if load == Load::DnsDropped { count } else { 0 };
+                    ensure!(
+                        summary["recorded"] == expected && summary["lost"] == 0,
+                        "{} drops, but: {summary}",
+                        expected
+                    );
+                    peak = peak.max(memory);
+                }
+                let after = pair.run(load, count / 4)?;
+                added
+                    .entry(tool)
+                    .or_default()
+                    .push([traced + own - (before + after) / 2.0, own]);
+                untraced.push(std::mem::replace(&mut before, after));
+            }
+        }
+        let (untraced, mut medians) = (median(untraced), HashMap::new());
+        for tool in tools {
+            let [all, own] = [0, 1].map(|part| {
+                added[tool]
+                    .iter()
+                    .map(|round| round[part])
+                    .collect::<Vec<_>>()
+            });
+            let (low, high) = all.iter().fold((f64::MAX, f64::MIN), |(low, high), &cost| {
+                (low.min(cost), high.max(cost))
+            });
+            let cost = *medians.entry(tool).or_insert(median(all));
+            println!(
+                "| {name} | {untraced:.0} | {} | {cost:.0} | {low:.0} to {high:.0} | {:.0} |",
+                tool.name(),
+                median(own)
+            );
+        }
+        results.push((untraced, medians));
+    }
+
+    let [(_, dns), (_, other), (untraced, healthy), ..] = &results[..] else {
+        unreachable!("there are five loads")
+    };
+    println!("\n| Ratio | Measured | Target | |\n|---|--:|--:|---|");
+    for (name, ratio, most) in [
+        (
+            "DNS dropped: defaults to perf",
+            dns[&Dnsdrop] / dns[&Perf],
+            1.25,
+        ),
+        (
+            "DNS dropped: defaults to bpftrace printing",
+            dns[&Dnsdrop] / dns[&BpftracePrint],
+            0.15,
+        ),
+        (
+            "DNS dropped: `--drops-only` to bpftrace counting",
+            dns[&DropsOnly] / dns[&BpftraceCount],
+            1.0,
+        ),
+        (
+            "Outside the scope: `--drops-only` to bpftrace filtering",
+            other[&DropsOnly] / other[&BpftracePrint],
+            0.75,
+        ),
+        (
+            "Healthy UDP: added to untraced",
+            healthy[&Dnsdrop] / untraced,
+            0.12,
+        ),
+        ("Peak resident MiB in any of these", peak, 48.0),
+    ] {
+        println!(
+            "| {name} | {ratio:.2} | {most} | {} |",
+            verdict(ratio <= most)
+        );
+    }
+    Ok(())
+}
