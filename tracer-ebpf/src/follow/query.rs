@@ -33,7 +33,11 @@ pub fn seen(scratch: &mut Scratch, skb: Skb, way: Way) {
         None if is_new_lookup(scratch) => {
             begin(scratch, skb, way, key, same_skb && way == Way::Arriving)
         }
-        None => return,
+        None => {
+            // Buffers are reused at once, and all SYNs have the same id.
+            scratch.recent_skb = 0;
+            return;
+        }
     };
     (scratch.recent_skb, scratch.recent_id, scratch.recent_lookup) =
         (skb.address(), id.0, followed);

@@ -80,6 +80,7 @@ fn a_hostile_interface_name_stays_one_word_of_the_fix() {
 fn a_netfilter_drop_with_no_evidence_is_unknown() {
     let event = Event {
         netfilter: None,
+        location: Some("nf_hook_slow".into()),
         ..samples::rule_drop()
     };
     assert_eq!(

@@ -49,7 +49,10 @@ impl Surroundings {
         self.pods.refresh();
         for id in changes.ended {
             self.rulesets.get_mut().forget(ruleset_key(id));
-            self.tables.untrace(id.inode.0);
+            // One from `--netns` may live on where no scan finds it; its cookie guards its inode.
+            if id.cookie == 0 || !self.node.is_selective() {
+                self.tables.untrace(id.inode.0);
+            }
         }
         for id in changes.begun.into_iter().filter(|_| self.confined) {
             self.tables.trace(id.inode.0, id.cookie)?;
@@ -106,6 +109,7 @@ impl Surroundings {
         {
             self.scan_or_warn();
         }
+        self.pods.refresh();
         ids.for_each(|id| self.node.refresh(id, time));
     }
 

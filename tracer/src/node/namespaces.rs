@@ -178,6 +178,10 @@ impl Node {
         &self.root
     }
 
+    pub fn is_selective(&self) -> bool {
+        matches!(self.selection, Selection::Only(_))
+    }
+
     /// The live ones, then those that ended a moment ago.
     pub fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
         self.live.values().chain(self.ended.iter().rev())
