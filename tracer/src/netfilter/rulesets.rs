@@ -1,5 +1,7 @@
 //! The rulesets of the namespaces where packets died.
 
+use std::time::Instant;
+
 use anyhow::Result;
 
 use super::answer::describe;
@@ -39,9 +41,12 @@ impl Rulesets {
         }
         let ipv6 = subject.packet.first().is_some_and(|byte| byte >> 4 == 6);
         let freed = Freed::of(subject, nftables_frees_its_drops());
-        self.with(key, ipv6, |history, kernel| {
+        let started = Instant::now();
+        let verdict = self.with(key, ipv6, |history, kernel| {
             history.explain(kernel, ipv6, subject, freed)
-        })
+        });
+        log::debug!("rules searched in {} us", started.elapsed().as_micros());
+        verdict
     }
 
     /// Lists the SNAT and MASQUERADE rules for the flow's address family.

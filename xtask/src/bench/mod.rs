@@ -1,5 +1,6 @@
 //! The benchmark. docs/performance.md gives its method and its figures.
 
+mod firewall;
 mod footprint;
 mod packets;
 mod report;
@@ -20,6 +21,10 @@ enum Part {
     Packets,
     /// 50,000 lookups a second, memory, start-up and idling
     Footprint,
+    /// Naming the rule among 50,000
+    Rules,
+    /// The cost of armed netfilter probes, in a guest
+    Probes,
     /// `report` beside jq
     Report,
 }
@@ -56,6 +61,8 @@ pub fn run(args: &Args) -> Result<()> {
         match part {
             Part::Packets => timed("packets", || packets::run(&binary, args.rounds)),
             Part::Footprint => timed("footprint", || footprint::run(&binary)),
+            Part::Rules => timed("rules", || firewall::rules(&binary)),
+            Part::Probes => timed("probes", || firewall::probes(&binary)),
             Part::Report => timed("report", || report::run(&binary)),
         }?;
         println!();

@@ -9,6 +9,9 @@ const SAMPLE: &[&str] = &[
     "drops::a_query_dropped_after_dnat",
     "founding::the_openvpn_pod_does_not_forward",
     "quiet::healthy_lookups_over_udp_and_tcp",
+    "firewall::rules::frames_dropped_on_a_bridge",
+    "firewall::changes::a_rule_added_after_the_drop",
+    "firewall::changes::reading_creates_no_table",
     "demo::the_demo_shows_real_failures",
 ];
 

@@ -1,6 +1,7 @@
 //! The function probes, which the build machine's kernel does not have.
 
 use dnsdrop_tests::{Trace, wait_until};
+use nix::mount::{MsFlags, mount};
 use serde_json::json;
 
 use super::differential::{Bench, drops_of};
@@ -15,6 +16,14 @@ fn probing(gateway: &Gateway, mode: &str, arguments: &[&str]) -> Trace {
 
 /// How many kprobes the kernel has on this function.
 fn probes_on(function: &str) -> usize {
+    // It is already mounted after the first time.
+    let _ = mount(
+        Some("debugfs"),
+        "/sys/kernel/debug",
+        Some("debugfs"),
+        MsFlags::empty(),
+        None::<&str>,
+    );
     let list = std::fs::read_to_string("/sys/kernel/debug/kprobes/list").unwrap();
     list.lines()
         .filter(|line| line.contains(&format!(" {function}+")))
