@@ -235,6 +235,8 @@ impl Generator<'_> {
                 format!("oifname {ne}\"{interface}\""),
                 format!("{not}-o {interface}"),
             ),
+            // iptables cannot parse a `connmark` between two `mark` matches.
+            7 if site.backend != Backend::Nftables => return None,
             6 | 7 => (
                 format!("meta mark & {bit} {equals}{value}"),
                 format!("-m mark {not}--mark {value}/{bit}"),
