@@ -8,7 +8,7 @@ use clap::ValueEnum;
 
 use crate::artifacts;
 use crate::setup::{apt, rust};
-use crate::shell::cargo;
+use crate::shell::{cargo, target_dir};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Arch {
@@ -80,6 +80,8 @@ pub fn command(subcommand: &str, arch: Arch) -> Result<Command> {
         flags.extend([format!("-Clinker={compiler}"), source.remap()]);
         let mut cargo = source.cargo();
         cargo.args([subcommand, "-Zbuild-std=std,panic_abort"]);
+        // Macro crates rebuild when RUSTC_BOOTSTRAP changes, and all that uses them follows.
+        cargo.arg("--target-dir").arg(target_dir().join("cross"));
         cargo
     };
     cargo

@@ -1,5 +1,6 @@
 //! The benchmark. docs/performance.md gives its method and its figures.
 
+mod cluster;
 mod firewall;
 mod footprint;
 mod packets;
@@ -27,6 +28,8 @@ enum Part {
     Probes,
     /// `report` beside jq
     Report,
+    /// The memory that 20,000 pods and 5,000 Services add
+    Cluster,
 }
 
 #[derive(clap::Args)]
@@ -63,6 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
             Part::Footprint => timed("footprint", || footprint::run(&binary)),
             Part::Rules => timed("rules", || firewall::rules(&binary)),
             Part::Probes => timed("probes", || firewall::probes(&binary)),
+            Part::Cluster => timed("cluster", || cluster::run(&binary)),
             Part::Report => timed("report", || report::run(&binary)),
         }?;
         println!();
