@@ -17,21 +17,21 @@ const LOADS: [(Load, &str, usize, &[Tool]); 5] = [
     (
         Load::DnsDropped,
         "Every DNS query dropped",
-        800_000,
+        200_000,
         &[Dnsdrop, DropsOnly, Perf, BpftraceCount, BpftracePrint],
     ),
     (
         Load::OtherDropped,
         "Drops outside the scope",
-        800_000,
+        200_000,
         &[DropsOnly, BpftracePrint],
     ),
-    (Load::Healthy, "Healthy UDP, not DNS", 800_000, &[Dnsdrop]),
-    (Load::BulkTcp, "Bulk TCP, per 64 KiB", 50_000, &[Dnsdrop]),
+    (Load::Healthy, "Healthy UDP, not DNS", 200_000, &[Dnsdrop]),
+    (Load::BulkTcp, "Bulk TCP, per 64 KiB", 20_000, &[Dnsdrop]),
     (
         Load::Syscalls,
         "A `getppid` loop, per call",
-        8_000_000,
+        2_000_000,
         &[Dnsdrop],
     ),
 ];
