@@ -14,6 +14,9 @@ pub fn openvpn(
     client: &Host,
     networks: &str,
 ) -> [Daemon; 2] {
+    if crate::in_guest() {
+        server.sh("modprobe tun");
+    }
     let key = lab.path("openvpn.key").display().to_string();
     server.sh(&format!("openvpn --genkey secret {key}"));
     let common = format!("openvpn --dev tun0 --secret {key} --cipher AES-256-CBC --verb 0");

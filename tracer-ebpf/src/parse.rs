@@ -153,7 +153,8 @@ impl Packet {
         }
     }
 
-    #[inline(never)]
+    /// Inlined, since every packet comes here, and with return thunks a call costs as much as the parse.
+    #[inline(always)]
     fn layer(&mut self, at: u32) -> bool {
         let available = (self.payload.len as u32).saturating_sub(at);
         if available < 20 {

@@ -57,15 +57,22 @@ impl Payload {
     ///
     /// # Safety
     /// `N` bytes at `into` must be writable, and `N` more must lie in the same map value.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn copy<const N: usize>(&self, at: u32, into: *mut u8) -> u32 {
         let at = u64::from(at);
-        let mut done = at_most::<N>(self.linear.saturating_sub(at));
+        let done = at_most::<N>(self.linear.saturating_sub(at));
         // SAFETY: `done` is at most `N`.
         unsafe { read(into, done, self.start + at) };
         if self.shared_info == 0 {
             return done as u32;
         }
+        // SAFETY: the caller's promise holds.
+        unsafe { self.copy_pages::<N>(at, into, done) }
+    }
+
+    /// Goes on after `done` linear bytes.
+    #[inline(never)]
+    unsafe fn copy_pages<const N: usize>(&self, at: u64, into: *mut u8, mut done: usize) -> u32 {
         let page_base = controlled(control::PAGE_BASE);
         let mut skip = at.saturating_sub(self.linear);
         for index in 0..FRAGS {

@@ -22,17 +22,26 @@ const ARPHRD_PPP: u16 = 512;
 pub const ARPHRD_NONE: u16 = 0xfffe;
 const AF_PACKET: u16 = 17;
 
+/// The cookies of namespaces that were found to be traced. A cookie is never used again.
+pub type TracedCache = [u64; 8];
+
 #[inline(always)]
-pub fn is_traced(place: &Place) -> bool {
+pub fn is_traced(place: &Place, cache: &mut TracedCache) -> bool {
     if !enabled!(some_namespaces) {
         return true;
     }
-    // SAFETY: the value is copied at once.
-    match unsafe { TRACED.get(&place.netns) } {
-        // A new namespace can take over the inode of one that is gone, but not its cookie.
-        Some(&cookie) => cookie == 0 || cookie == place.cookie,
-        None => false,
+    let cached = &mut cache[place.cookie as usize % 8];
+    if *cached == place.cookie && place.cookie != 0 {
+        return true;
     }
+    // A new namespace can take over the inode of one that is gone, but not its cookie.
+    // SAFETY: the value is copied at once.
+    let traced = unsafe { TRACED.get(&place.netns) }
+        .is_some_and(|&cookie| cookie == 0 || cookie == place.cookie);
+    if traced {
+        *cached = place.cookie;
+    }
+    traced
 }
 
 #[inline(always)]

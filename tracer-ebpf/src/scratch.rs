@@ -5,6 +5,7 @@ use aya_ebpf::maps::PerCpuArray;
 use tracer_common::{CgroupNames, Counters, Failure, PACKET_BYTES, Pending, Reply, Slot};
 
 use crate::parse::Packet;
+use crate::scope::TracedCache;
 
 #[repr(C)]
 pub struct Scratch {
@@ -21,6 +22,9 @@ pub struct Scratch {
     pub settled_by: u64,
     /// The cgroups that were last looked for in the map of names.
     pub named_cgroups: [u64; 2],
+    pub traced: TracedCache,
+    /// The last route that a drop had, its device, and the folding period.
+    pub route: [u64; 3],
     pub packet: Packet,
     pub pending: Pending,
     pub reply: Reply,

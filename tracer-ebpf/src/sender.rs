@@ -18,7 +18,7 @@ static CGROUPS: LruHashMap<u64, CgroupNames> = LruHashMap::with_max_entries(2048
 const SEARCHED_FDS: u32 = 32;
 
 /// Whether the running task holds the socket that `skb` came from.
-#[inline(never)]
+#[inline(always)]
 pub fn is_current(skb: Skb) -> bool {
     let Some(file) = skb.socket().and_then(|socket| socket.file()) else {
         return false;
@@ -27,15 +27,20 @@ pub fn is_current(skb: Skb) -> bool {
     if task.regs().and_then(|regs| task.file(regs.fd())) == Some(file) {
         return true;
     }
+    is_among_first_files(file)
+}
+
+#[inline(never)]
+fn is_among_first_files(file: File) -> bool {
     // Every table has room for at least 64.
-    let Some((files, _)) = task.files() else {
+    let Some((files, _)) = Task::current().files() else {
         return false;
     };
     (0..SEARCHED_FDS).any(|fd| peek::<File>(files, fd * 8) == file)
 }
 
 /// Describes the running process.
-#[inline(never)]
+#[inline(always)]
 pub fn describe_current(sender: &mut Sender, named: &mut [u64; 2], buffer: &mut CgroupNames) {
     words::clear(sender);
     let Some(process) = Task::current().leader() else {

@@ -147,7 +147,7 @@ impl Device {
 
 /// A routing decision.
 #[derive(Clone, Copy)]
-pub struct Dst(pub(super) u64);
+pub struct Dst(pub u64);
 
 impl Dst {
     /// The address of its device; zero for tunnel metadata, which is no route.

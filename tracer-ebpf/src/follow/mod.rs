@@ -53,7 +53,7 @@ fn examine(context: Context, scratch: &mut Scratch, skb: Skb, device: Device, wa
     // The new entry's `home` holds the place for both.
     let place = &mut scratch.pending.lookup.home;
     device.locate(net, place);
-    if !is_traced(place) {
+    if !is_traced(place, &mut scratch.traced) {
         return;
     }
     if is_query {

@@ -21,7 +21,16 @@ pub fn seen(scratch: &mut Scratch, skb: Skb, way: Way) {
     let id = Id::of(&scratch.packet);
     let key = id.query_key(&scratch.packet.flow);
     let same_skb = scratch.recent_skb == skb.address() && scratch.recent_id == id.0;
-    let lookup = match pending::find(key) {
+    // What leaves straight from a socket has no alias, or has a conntrack entry to stand for it.
+    let is_fresh = way != Way::Arriving
+        && !same_skb
+        && skb.iif() == 0
+        && scratch.packet.outer.tunnel == tunnel::NONE;
+    let lookup = match if is_fresh {
+        pending::get(key)
+    } else {
+        pending::find(key)
+    } {
         Some(pending) => Some(&mut pending.lookup),
         None => after_snat(scratch, skb, key, same_skb && way == Way::Leaving),
     };

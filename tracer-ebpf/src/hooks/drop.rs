@@ -4,13 +4,14 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::failure_flag::*;
-use tracer_common::{Lookup, Slot, TCP, tunnel};
+use tracer_common::{Lookup, Slot, TCP, control, tunnel};
 
-use crate::fields::{Device, Net, Skb, Sock, Typed};
+use crate::fields::{Device, Dst, Net, Skb, Sock, Typed};
 use crate::output::Context;
 use crate::parse::Role;
 use crate::pending::{self, Id};
 use crate::scratch::{self, Scratch};
+use crate::settings::controlled;
 use crate::words;
 use crate::{conntrack, fold, report, scope, sender, witness};
 
@@ -46,7 +47,7 @@ pub fn on_drop(context: BtfTracePointContext) -> i32 {
 pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) {
     let on_vpn = locate(scratch, skb, receiver);
     let is_located = scratch.failure.place.netns != 0;
-    if is_located && !scope::is_traced(&scratch.failure.place) {
+    if is_located && !scope::is_traced(&scratch.failure.place, &mut scratch.traced) {
         return;
     }
     scratch.packet.payload.set(skb, skb.network_header());
@@ -57,9 +58,8 @@ pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Opti
     if !is_located && !locate_by_lookup(scratch) {
         return;
     }
-    let route = skb.dst().map_or(0, |dst| dst.device());
     scratch.failure.iif = skb.iif();
-    if !(in_scope(scratch, skb, on_vpn, route) && sift(scratch, skb)) {
+    if !(in_scope(scratch, skb, on_vpn) && sift(scratch, skb)) {
         return scratch::count(scratch.slot, |counters| counters.out_of_scope += 1);
     }
     words::copy(&mut scratch.failure.flow, &scratch.packet.flow);
@@ -73,6 +73,7 @@ pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Opti
             mark_syscall(0);
         }
     }
+    let route = routed_device(scratch, skb);
     let Some(group) = fold::admit(scratch, route) else {
         return;
     };
@@ -117,11 +118,11 @@ fn locate_by_lookup(scratch: &mut Scratch) -> bool {
         let (place, last) = (&mut scratch.failure.place, &pending.lookup.last);
         (place.netns, place.cookie) = (last.netns, last.cookie);
     }
-    scope::is_traced(&scratch.failure.place)
+    scope::is_traced(&scratch.failure.place, &mut scratch.traced)
 }
 
 #[inline(always)]
-fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool, route: u64) -> bool {
+fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool) -> bool {
     let packet = &scratch.packet;
     let in_tunnel = packet.outer.tunnel != tunnel::NONE;
     if scope::has_watched_port(&packet.flow) || in_tunnel && scope::has_watched_port(&packet.outer)
@@ -137,12 +138,37 @@ fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool, route: u64) -> bool {
             || in_tunnel
             || packet.role == Role::WireGuard
             || scope::came_by_vpn(scratch.failure.iif, &scratch.failure.place)
-            || route != 0 && scope::is_vpn(Device::hardware_at(route), || Device::name_at(route)))
+            || is_routed_to_vpn(skb))
     {
         return true;
     }
     (packet.flow.proto == TCP || packet.role != Role::Other || enabled!(ports_only))
         && was_watched(scratch, skb)
+}
+
+#[inline(always)]
+fn is_routed_to_vpn(skb: Skb) -> bool {
+    let device = skb.dst().map_or(0, Dst::device);
+    let is_loopback = || {
+        skb.current_device()
+            .and_then(Device::net)
+            .and_then(Net::loopback)
+            .is_some_and(|lo| lo.address() == device)
+    };
+    device != 0
+        && !is_loopback()
+        && scope::is_vpn(Device::hardware_at(device), || Device::name_at(device))
+}
+
+/// For the group's key. Reading it takes a helper call, so a storm does that once a period.
+#[inline(always)]
+fn routed_device(scratch: &mut Scratch, skb: Skb) -> u64 {
+    let Some(dst) = skb.dst() else { return 0 };
+    let epoch = controlled(control::EPOCH);
+    if scratch.route[0] != dst.0 || scratch.route[2] != epoch {
+        scratch.route = [dst.0, dst.device(), epoch];
+    }
+    scratch.route[1]
 }
 
 /// Whether the packet had a watched port before NAT, here or in a namespace that it has left.
@@ -170,7 +196,7 @@ fn sift(scratch: &mut Scratch, skb: Skb) -> bool {
 }
 
 /// Ends the lookup that this packet belongs to, and copies it into the event.
-#[inline(never)]
+#[inline(always)]
 fn settle_lookup(scratch: &mut Scratch) {
     let (packet, failure) = (&scratch.packet, &mut scratch.failure);
     let id = Id::of(packet);
@@ -209,7 +235,7 @@ fn settle_lookup(scratch: &mut Scratch) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn take(key: u64, into: &mut Lookup) -> bool {
     let Some(pending) = pending::find(key) else {
         return false;

@@ -117,7 +117,7 @@ fn refused(context: Context, scratch: &mut Scratch, regs: Regs, errno: u32) {
         &mut failure.flow,
         regs,
         arguments.address,
-    ) || !scope::is_traced(&failure.place)
+    ) || !scope::is_traced(&failure.place, &mut scratch.traced)
         || !(scope::is_watched(failure.flow.dport) || enabled!(all) && !enabled!(ports_only))
     {
         return;

@@ -16,6 +16,8 @@ const TICK: Duration = Duration::from_millis(100);
 const GATHER: Duration = Duration::from_millis(10);
 /// A little under a second, so that a killed tracer's capture is at most a second behind.
 const FOLDING_PERIOD: u64 = 850 * MILLISECOND;
+/// With nothing known to wait, the table of lookups is read only this often.
+const IDLE_REST: u64 = 450 * MILLISECOND;
 /// Time for programs that read the old period's number to finish.
 const GRACE: Duration = Duration::from_millis(15);
 
@@ -106,7 +108,8 @@ impl Capture {
         let now = clock::now();
         // What is held may be let go only when all that happened until now has been read.
         let behind = self.drain();
-        let swept = now >= self.next_sweep && !behind;
+        let is_idle = self.pending == 0 && self.intake.holds_nothing();
+        let swept = now >= self.next_sweep + if is_idle { IDLE_REST } else { 0 } && !behind;
         if swept {
             self.sweep(now)?;
             self.drain();

@@ -26,6 +26,10 @@ impl Errnos {
         Some(failure)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn join(&mut self, errno: &Errno) -> Option<Box<Failure>> {
         self.0.remove(&(errno.time, errno.global_pid))
     }

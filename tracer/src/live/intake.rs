@@ -226,6 +226,10 @@ impl Intake {
         }
     }
 
+    pub fn holds_nothing(&self) -> bool {
+        self.tracker.oldest_held().is_none() && self.errnos.as_ref().is_none_or(Errnos::is_empty)
+    }
+
     /// Writes one record for each group in which failures were folded.
     pub fn close_period(&mut self, groups: &[(u64, Group)], now: u64) {
         self.give_up_on_errnos(now, true);

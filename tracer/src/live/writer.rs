@@ -13,7 +13,7 @@ use crate::kernel::clock;
 use crate::record::{Filter, Header, Kind, Record, Stats, Summary, Totals};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
-const IDLE_WAKE: Duration = Duration::from_millis(200);
+const IDLE_WAKE: Duration = Duration::from_millis(250);
 
 /// Where the records go.
 pub trait Sink: Send + 'static {

@@ -169,7 +169,9 @@ impl Running {
 
     /// Ends it, and returns dnsdrop's summary.
     pub fn stop(mut self) -> Result<Option<Value>> {
-        let Some(capture) = &self.capture else { return Ok(None) };
+        let Some(capture) = &self.capture else {
+            return Ok(None);
+        };
         self.process.signal(Signal::SIGINT);
         self.process.0.wait()?;
         let text = fs::read_to_string(capture)?;
