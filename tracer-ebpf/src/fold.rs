@@ -45,9 +45,9 @@ fn digest(address: &Addr) -> u64 {
 }
 
 /// Decides the fate of `scratch.failure`, whose place, reason, location, `iif` and flow are set.
-/// Returns its group if it is to be sent. `route` stands for the interface it was routed to.
+/// True if it is to be sent. `route` stands for the interface it was routed to.
 #[inline(always)]
-pub fn admit(scratch: &mut Scratch, route: u64) -> Option<&'static mut Group> {
+pub fn admit(scratch: &mut Scratch, route: u64) -> bool {
     let epoch = controlled(control::EPOCH);
     let failure = &mut scratch.failure;
     let (place, flow) = (&failure.place, &failure.flow);
@@ -74,15 +74,23 @@ pub fn admit(scratch: &mut Scratch, route: u64) -> Option<&'static mut Group> {
         _ => {
             let Some((group, send)) = ration(scratch, epoch, coarse_key) else {
                 scratch::count(scratch.slot, |counters| counters.lost += 1);
-                return None;
+                return false;
             };
             if send {
-                return Some(group);
+                return true;
             }
             group
         }
     };
-    absorb(group, &mut scratch.failure, route).then_some(group)
+    absorb(group, &mut scratch.failure, route)
+}
+
+/// Until a sample gets through, each failure of its group is offered as one.
+#[inline(always)]
+pub fn note_sample_sent(key: u64) {
+    if let Some(group) = get(&GROUPS, key).or_else(|| get(&COARSE, key)) {
+        group.sampled = 1;
+    }
 }
 
 #[inline(always)]

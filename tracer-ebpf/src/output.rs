@@ -27,7 +27,7 @@ pub fn send<T>(context: Context, event: &T, len: usize) -> bool {
     let result = unsafe {
         if enabled!(perf) {
             let map = (&raw const PERF).cast_mut().cast();
-            bpf_perf_event_output(context, map, BPF_F_CURRENT_CPU as u64, data, len as u64)
+            bpf_perf_event_output(context, map, BPF_F_CURRENT_CPU, data, len as u64)
         } else {
             bpf_ringbuf_output((&raw const RING).cast_mut().cast(), data, len as u64, 0)
         }

@@ -6,13 +6,13 @@ use aya_ebpf::helpers::generated::bpf_get_stack;
 use aya_ebpf::programs::BtfTracePointContext;
 use aya_log_ebpf::debug;
 use tracer_common::failure_flag::*;
-use tracer_common::{Failure, Group, PACKET_BYTES, STACK_FRAMES, kind};
+use tracer_common::{Failure, PACKET_BYTES, STACK_FRAMES, kind};
 
 use crate::fields::{Device, Skb, at_most};
 use crate::output::{self, Context, now};
 use crate::scratch::{self, Scratch};
 use crate::words;
-use crate::{conntrack, sender, witness};
+use crate::{conntrack, fold, sender, witness};
 
 /// Fills in all that `scratch.failure` still lacks about a dropped packet.
 #[inline(never)]
@@ -78,7 +78,7 @@ fn describe_socket(scratch: &mut Scratch, skb: Skb) {
 
 /// Sends `scratch.failure`. False if there was no room.
 #[inline(never)]
-pub fn send(context: Context, scratch: &Scratch, group: &mut Group) -> bool {
+pub fn send(context: Context, scratch: &Scratch) -> bool {
     let failure = &scratch.failure;
     let len = offset_of!(Failure, packet) + at_most::<PACKET_BYTES>(failure.captured.into());
     let sent = output::send(context, failure, len);
@@ -87,14 +87,15 @@ pub fn send(context: Context, scratch: &Scratch, group: &mut Group) -> bool {
             scratch::count(scratch.slot, |counters| counters.lost += 1);
         }
     } else if sent {
-        // Until one gets through, each failure of the group is offered as its sample.
-        group.sampled = 1;
+        fold::note_sample_sent(failure.group);
     }
-    if sent && group.sent == 1 {
+    if sent && scratch.sent == 1 {
         let context = BtfTracePointContext::new(context);
         debug!(
             &context,
-            "new group: reason {} in namespace {}", failure.reason, failure.place.netns
+            "first failure of this period: reason {} in namespace {}",
+            failure.reason,
+            failure.place.netns
         );
     }
     sent

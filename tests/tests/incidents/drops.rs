@@ -211,5 +211,5 @@ fn verbose_shows_the_kernel_programs_log() {
     let mut trace = lab.trace(&[&host], &["-v"]);
     host.dig("127.0.0.1", "api.example.test");
     trace.wait_for(json!({"cause": "no-listener", "interface": "lo", "process": {"name": "dig"}}));
-    assert!(trace.stop().stderr.contains("new group: reason"));
+    assert!(trace.stop().stderr.contains("first failure of this period"));
 }

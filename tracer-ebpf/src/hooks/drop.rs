@@ -74,13 +74,11 @@ pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Opti
         }
     }
     let route = routed_device(scratch, skb);
-    let Some(group) = fold::admit(scratch, route) else {
+    if !fold::admit(scratch, route) {
         return;
-    };
+    }
     report::describe_drop(context, scratch, skb);
-    if report::send(context, scratch, group)
-        && enabled!(follow)
-        && scratch.failure.flags & IN_SYSCALL != 0
+    if report::send(context, scratch) && enabled!(follow) && scratch.failure.flags & IN_SYSCALL != 0
     {
         mark_syscall(scratch.failure.time);
     }

@@ -124,9 +124,9 @@ fn refused(context: Context, scratch: &mut Scratch, regs: Regs, errno: u32) {
     }
     (failure.location, failure.reason, failure.flags, failure.iif) = (0, errno, 0, 0);
     scratch.packet.role = Role::Other;
-    let Some(group) = fold::admit(scratch, 0) else {
+    if !fold::admit(scratch, 0) {
         return;
-    };
+    }
 
     let failure = &mut scratch.failure;
     (failure.kind, failure.time) = (kind::SOCKET_ERROR, now());
@@ -149,7 +149,7 @@ fn refused(context: Context, scratch: &mut Scratch, regs: Regs, errno: u32) {
         )
     };
     failure.captured = if result == 0 { len as u32 } else { 0 };
-    report::send(context, scratch, group);
+    report::send(context, scratch);
 }
 
 /// False unless the call was on a UDP socket, or was a TCP connect.

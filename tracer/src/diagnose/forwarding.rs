@@ -141,9 +141,8 @@ fn mtu_exceeded(case: &Case) -> Option<Diagnosis> {
                 .evidence("icmp_from", router),
         );
     }
-    if !case.reason_is(&["PKT_TOO_BIG"])
-        && !(case.silently_freed_in(&FORWARD) && case.signs.packet.dont_fragment)
-    {
+    let may_be = case.silently_freed_in(&FORWARD) && case.signs.packet.dont_fragment;
+    if !may_be && !case.reason_is(&["PKT_TOO_BIG"]) {
         return None;
     }
     let of_route = match case.here.route(dst, case.signs.mark) {

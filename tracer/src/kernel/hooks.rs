@@ -1,5 +1,6 @@
 //! Attaching programs. Nothing is pinned, so all of it ends with the process, however that ends.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -86,44 +87,57 @@ impl Hooks {
         Ok(program.try_into()?)
     }
 
-    /// Has the verifier check a program.
-    pub(super) fn load(&mut self, hook: Tracepoint, btf: &Btf) -> Result<()> {
-        let program = self.program(hook)?;
-        program.load(hook.name, btf).map_err(|error| match error {
-            ProgramError::LoadError {
-                io_error,
-                verifier_log,
-            } => {
-                let log = verifier_log.to_string();
-                let lines: Vec<_> = log
-                    .lines()
-                    .filter(|line| !line.starts_with("subprog "))
-                    .collect();
-                lines[lines.len().saturating_sub(60)..]
-                    .iter()
-                    .for_each(|line| log::debug!("{line}"));
-                anyhow!("{io_error}; -v shows the end of the verifier's log")
-            }
-            other => other.into(),
-        })?;
-        let verified = program
-            .info()
-            .ok()
-            .and_then(|info| info.verified_instruction_count());
-        log::debug!(
-            "{} loaded; {} instructions verified",
-            hook.program,
-            verified.unwrap_or(0)
-        );
+    fn load(&mut self, hook: Tracepoint, btf: &Btf) -> Result<()> {
+        verify(self.program(hook)?, hook, btf)?;
         self.loaded.push(hook);
         Ok(())
     }
 
-    /// Loads programs that are of use only together. Failing costs only their feature.
-    pub(super) fn load_optional(&mut self, hooks: &[Tracepoint], btf: &Btf) {
-        if let Err(error) = hooks.iter().try_for_each(|&hook| self.load(hook, btf)) {
-            self.give_up(hooks, &error);
+    /// Verifying is most of start-up, so each program gets a thread. Only drops are essential.
+    pub(super) fn load_all(&mut self, hooks: &[Tracepoint], btf: &Btf) -> Result<()> {
+        let mut programs: HashMap<_, _> = self.ebpf.programs_mut().collect();
+        let results: Vec<_> = std::thread::scope(|scope| {
+            let start = |&hook: &Tracepoint| {
+                let program = programs.remove(hook.program);
+                scope.spawn(move || {
+                    verify(
+                        program.context("the kernel object lacks it")?.try_into()?,
+                        hook,
+                        btf,
+                    )
+                })
+            };
+            let threads: Vec<_> = hooks.iter().map(start).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().expect("loading does not panic"))
+                .collect()
+        });
+        self.loaded.extend(hooks);
+        hooks
+            .iter()
+            .zip(results)
+            .try_for_each(|(&hook, result)| self.settle(hook, result))
+    }
+
+    /// A refused hook costs its feature, and the hooks that are of no use without it.
+    fn settle(&mut self, hook: Tracepoint, result: Result<()>) -> Result<()> {
+        let following = [
+            Tracepoint::RECEIVE,
+            Tracepoint::TRANSMIT,
+            Tracepoint::NEIGHBOURS,
+        ];
+        match result {
+            Err(error) if hook == Tracepoint::DROPS => {
+                return Err(error.context("the kernel refused the program for kfree_skb"));
+            }
+            Err(error) if self.has(hook) && following[..2].contains(&hook) => {
+                self.give_up(&following, &error)
+            }
+            Err(error) if self.has(hook) => self.give_up(&[hook], &error),
+            _ => {}
         }
+        Ok(())
     }
 
     fn give_up(&mut self, hooks: &[Tracepoint], error: &anyhow::Error) {
@@ -154,22 +168,10 @@ impl Hooks {
 
     /// Starts tracing, in the order of loading: drops first, so that none is taken for a timeout.
     pub fn attach(&mut self) -> Result<()> {
-        let following = [
-            Tracepoint::RECEIVE,
-            Tracepoint::TRANSMIT,
-            Tracepoint::NEIGHBOURS,
-        ];
         for hook in self.loaded.clone() {
-            if !self.has(hook) {
-                continue;
-            }
-            match self.program(hook)?.attach().map_err(anyhow::Error::from) {
-                Ok(_) => {}
-                Err(error) if hook == Tracepoint::DROPS => {
-                    return Err(error.context("cannot attach to kfree_skb"));
-                }
-                Err(error) if following[..2].contains(&hook) => self.give_up(&following, &error),
-                Err(error) => self.give_up(&[hook], &error),
+            if self.has(hook) {
+                let attached = self.program(hook)?.attach().map(drop);
+                self.settle(hook, attached.map_err(Into::into))?;
             }
         }
         Ok(())
@@ -250,4 +252,35 @@ impl Hooks {
 
 pub(super) fn wireguard_is_loaded() -> bool {
     std::path::Path::new("/sys/module/wireguard").exists()
+}
+
+/// Has the verifier check a program.
+fn verify(program: &mut BtfTracePoint, hook: Tracepoint, btf: &Btf) -> Result<()> {
+    program.load(hook.name, btf).map_err(|error| match error {
+        ProgramError::LoadError {
+            io_error,
+            verifier_log,
+        } => {
+            let log = verifier_log.to_string();
+            let lines: Vec<_> = log
+                .lines()
+                .filter(|line| !line.starts_with("subprog "))
+                .collect();
+            for line in &lines[lines.len().saturating_sub(60)..] {
+                log::debug!("{line}");
+            }
+            anyhow!("{io_error}; -v shows the end of the verifier's log")
+        }
+        other => other.into(),
+    })?;
+    let verified = program
+        .info()
+        .ok()
+        .and_then(|info| info.verified_instruction_count());
+    log::debug!(
+        "{} loaded; {} instructions verified",
+        hook.program,
+        verified.unwrap_or(0)
+    );
+    Ok(())
 }

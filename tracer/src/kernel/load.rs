@@ -77,19 +77,17 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     if let Err(error) = hooks.calibrate(config.seed, &btf) {
         log::debug!("cannot calibrate: {error:#}");
     }
-    hooks
-        .load(Tracepoint::DROPS, &btf)
-        .context("the kernel refused the program for kfree_skb")?;
+    let mut wanted = vec![Tracepoint::DROPS];
     if options.follow {
-        hooks.load_optional(&[Tracepoint::SYSCALLS], &btf);
-        hooks.load_optional(&[Tracepoint::RECEIVE, Tracepoint::TRANSMIT], &btf);
-        if hooks.has(Tracepoint::TRANSMIT) {
-            hooks.load_optional(&[Tracepoint::NEIGHBOURS], &btf);
-        }
-        if wireguard_is_loaded() {
-            hooks.load_optional(&[Tracepoint::WIREGUARD], &btf);
-        }
+        wanted.extend([
+            Tracepoint::SYSCALLS,
+            Tracepoint::RECEIVE,
+            Tracepoint::TRANSMIT,
+            Tracepoint::NEIGHBOURS,
+        ]);
+        wanted.extend(wireguard_is_loaded().then_some(Tracepoint::WIREGUARD));
     }
+    hooks.load_all(&wanted, &btf)?;
     drop(btf);
     sys::release_freed_memory();
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tracer_common::failure_flag::IN_SYSCALL;
+use tracer_common::failure_flag::{IN_SYSCALL, SAMPLE};
 use tracer_common::{Errno, Failure, TCP, kind};
 
 use crate::lookups::MILLISECOND;
@@ -35,14 +35,17 @@ impl Errnos {
     }
 
     /// Those that have waited long enough, and all samples, whose groups are about to be closed.
-    pub fn give_up(&mut self, now: u64, samples_too: bool) -> Vec<Box<Failure>> {
+    pub fn give_up(
+        &mut self,
+        now: u64,
+        samples_too: bool,
+    ) -> impl Iterator<Item = Box<Failure>> + use<> {
         let is_due = |&(time, _): &(u64, u32), failure: &mut Box<Failure>| {
-            time.saturating_add(PATIENCE) <= now
-                || samples_too && failure.has(tracer_common::failure_flag::SAMPLE)
+            time.saturating_add(PATIENCE) <= now || samples_too && failure.has(SAMPLE)
         };
         self.0
             .extract_if(.., is_due)
-            .map(|(_, failure)| failure)
-            .collect()
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
     }
 }

@@ -216,12 +216,11 @@ impl Intake {
     }
 
     fn give_up_on_errnos(&mut self, now: u64, samples_too: bool) {
-        for failure in self
+        let due = self
             .errnos
             .as_mut()
-            .map(|errnos| errnos.give_up(now, samples_too))
-            .unwrap_or_default()
-        {
+            .map(|errnos| errnos.give_up(now, samples_too));
+        for failure in due.into_iter().flatten() {
             self.failure(failure, None);
         }
     }

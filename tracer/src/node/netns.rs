@@ -144,9 +144,7 @@ pub fn resolve(wanted: &str, root: &Path) -> Result<(NetnsId, PathBuf)> {
         File::open(&path).with_context(|| format!("cannot open the network namespace {wanted}"))?;
     const NS_GET_NSTYPE: libc::Ioctl = 0xb703;
     // SAFETY: this request takes no argument.
-    ensure!(
-        unsafe { libc::ioctl(file.as_raw_fd(), NS_GET_NSTYPE) } == libc::CLONE_NEWNET,
-        not_one()
-    );
+    let kind = unsafe { libc::ioctl(file.as_raw_fd(), NS_GET_NSTYPE) };
+    ensure!(kind == libc::CLONE_NEWNET, not_one());
     Ok((NetnsId::of(&file).with_context(not_one)?, path))
 }
