@@ -1,10 +1,9 @@
 //! Everything that CI checks.
 //!
-//! Compiling is most of the cost, so lints, unit tests, incidents, guests and packages all use the
+//! Compiling is most of the cost, so unit tests, incidents, guests and packages all use the
 //! one release build, and downloads go on while it runs.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::Instant;
 use std::{env, thread};
 
@@ -87,14 +86,12 @@ pub fn run(args: &Args) -> Result<()> {
         if args.wants(Step::Lint) {
             outcomes.step("committed object", ebpf::check_fresh);
             outcomes.step("rustfmt", rustfmt);
-            outcomes.step("clippy and check", || clippy(&object));
+            outcomes.step("clippy and check", clippy);
         }
         if args.only == [Step::Lint] {
             return None;
         }
-        let built = outcomes.step("build", || {
-            artifacts::build(workspace("build", &object)?.args(["--bins", "--tests"]))
-        });
+        let built = outcomes.step("build", || build(&object));
         outcomes.step("waiting for tools", || {
             tools.join().expect("set-up does not panic")
         })?;
@@ -124,10 +121,10 @@ fn install_tools(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn workspace(subcommand: &str, object: &Path) -> Result<Command> {
-    let mut cargo = release::command(subcommand, Arch::NATIVE)?;
-    cargo.arg("--workspace").env("DNSDROP_BPF_OBJECT", object);
-    Ok(cargo)
+fn build(object: &Path) -> Result<Artifacts> {
+    let mut cargo = release::command("build", Arch::NATIVE)?;
+    cargo.args(["--workspace", "--bins", "--tests"]);
+    artifacts::build(cargo.env("DNSDROP_BPF_OBJECT", object))
 }
 
 fn rustfmt() -> Result<()> {
@@ -138,16 +135,23 @@ fn rustfmt() -> Result<()> {
     })
 }
 
-fn clippy(object: &Path) -> Result<()> {
-    const STRICT: [&str; 5] = ["--quiet", "--all-targets", "--", "-D", "warnings"];
-    workspace("clippy", object)?.args(STRICT).run()?;
-    workspace("check", object)?.arg("--quiet").run()?;
+/// In the default profile, which fuzz/ shares with the workspace.
+fn clippy() -> Result<()> {
+    const COMMON: [&str; 4] = ["--quiet", "--locked", "--workspace", "--all-targets"];
+    const STRICT: [&str; 3] = ["--", "-D", "warnings"];
+    cargo().arg("clippy").args(COMMON).args(STRICT).run()?;
+    cargo().arg("check").args(COMMON).run()?;
     ebpf::clippy()?;
-    release::command("clippy", Arch::NATIVE)?
-        .args(["--manifest-path", "fuzz/Cargo.toml", "--target-dir"])
+    cargo()
+        .args([
+            "clippy",
+            "--manifest-path",
+            "fuzz/Cargo.toml",
+            "--target-dir",
+        ])
         .arg(target_dir())
+        .args(COMMON)
         .args(STRICT)
-        .env("DNSDROP_BPF_OBJECT", object)
         // Nothing is linked, so libFuzzer itself need not be compiled.
         .env("CUSTOM_LIBFUZZER_PATH", "/dev/null")
         .run()

@@ -58,7 +58,7 @@ mod guest {
                 "dns": {"name": "web.test"},
                 "pod": {"namespace": "shop", "name": "web-node1", "uid": WEB_UID},
                 "process": {"name": "nslookup"},
-                "location": "nft_do_chain",
+                "reason": "NETFILTER_DROP",
                 "netfilter": {"backend": "nftables", "comment": "in-pod"},
             }),
             json!({
