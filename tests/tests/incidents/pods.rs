@@ -8,17 +8,23 @@ use serde_json::json;
 
 #[test]
 fn host_network_pods_are_told_apart_by_cgroup_under_each_driver() {
+    host_network_pods_are_told_apart(&[
+        ("plain", CgroupStyle::Cgroupfs),
+        ("sliced", CgroupStyle::Systemd),
+    ]);
+}
+
+#[test]
+#[cfg_attr(not(cgroup_v1), ignore = "this machine has no cgroup v1")]
+fn host_network_pods_are_told_apart_under_cgroup_v1() {
+    host_network_pods_are_told_apart(&[("old", CgroupStyle::V1), ("older", CgroupStyle::V1)]);
+}
+
+fn host_network_pods_are_told_apart(styles: &[(&str, CgroupStyle)]) {
     let lab = Lab::new();
     let node = Node::new(&lab);
     let mut trace = lab.trace(&[&node], &[]);
-    // A machine has the v1 hierarchies only if it booted with them.
-    let has_v1 = Path::new("/sys/fs/cgroup/pids/cgroup.procs").exists();
-    let styles = [
-        ("plain", CgroupStyle::Cgroupfs),
-        ("sliced", CgroupStyle::Systemd),
-        ("old", CgroupStyle::V1),
-    ];
-    for (name, style) in styles.into_iter().take(if has_v1 { 3 } else { 2 }) {
+    for &(name, style) in styles {
         // It starts after the tracer, and its dig is gone before the record is made.
         lab.pod_in(&node, "kube-system", name, style)
             .dig("127.0.0.1", &format!("{name}.test"));

@@ -134,7 +134,7 @@ impl Event {
 /// Marks a record that stands for several events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Folded {
-    /// No event of this record came later.
+    /// When the last came. Past a thousand, only one in sixteen is timed.
     pub until: Timestamp,
     /// The fields that may differ among them. These, and what depends on them, describe the sample only.
     pub varies: Vec<String>,
