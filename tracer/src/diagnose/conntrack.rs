@@ -2,9 +2,8 @@
 
 use super::{Case, Diagnosis, Known};
 use crate::netfilter::Subsystem;
+use crate::node::conntrack::CONFIRMED;
 use crate::record::Hook;
-
-const IPS_CONFIRMED: u32 = 1 << 3;
 
 /// Whether a probe saw this part of netfilter do it. `None` without a probe.
 fn observed(case: &Case, subsystem: Subsystem) -> Option<bool> {
@@ -67,7 +66,7 @@ fn race(case: &Case) -> Option<Diagnosis> {
         .netfilter
         .as_ref()
         .and_then(|netfilter| netfilter.at.hook);
-    let unconfirmed = case.signs.conntrack_status? & IPS_CONFIRMED == 0;
+    let unconfirmed = case.signs.conntrack_status? & CONFIRMED == 0;
     // Entries are confirmed last in these two hooks.
     let at_confirm = hook.is_none_or(|hook| matches!(hook, Hook::Postrouting | Hook::Input));
     if !case.may_be_no_rule()

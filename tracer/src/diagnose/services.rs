@@ -3,11 +3,8 @@
 use std::net::SocketAddr;
 
 use super::{Case, Diagnosis, Known, firewall};
+use crate::node::conntrack::{CONFIRMED, DST_NAT, SEEN_REPLY};
 use crate::record::{Kind, Proto};
-
-const IPS_SEEN_REPLY: u32 = 1 << 1;
-const IPS_CONFIRMED: u32 = 1 << 3;
-const IPS_DST_NAT: u32 = 1 << 5;
 
 pub const NO_ENDPOINTS: Known = Known {
     id: "service-no-endpoints",
@@ -66,7 +63,7 @@ pub const STALE_CONNTRACK: Known = Known {
     id: "stale-conntrack",
     meaning: "A client that keeps its UDP port keeps its conntrack entry, and so its old backend, after that pod is replaced.",
     confirm: "conntrack -L -p udp --orig-dst SERVICE shows a reply source that is no longer an endpoint.",
-    remedy: "Delete the entry. kube-proxy does so from 1.32; or have the client use a new port for each query.",
+    remedy: "Delete the entry. kube-proxy could miss some before 1.32, so upgrade it; or have the client use a new port for each query.",
     recognise: stale_conntrack,
 };
 
@@ -82,9 +79,7 @@ fn stale_conntrack(case: &Case) -> Option<Diagnosis> {
         && !event.is_dropped_reply();
     // An entry that this very packet made cannot be stale.
     let status = case.signs.conntrack_status;
-    if !is_query
-        || service.ip == backend.ip
-        || status.is_some_and(|status| status & IPS_CONFIRMED == 0)
+    if !is_query || service.ip == backend.ip || status.is_some_and(|status| status & CONFIRMED == 0)
     {
         return None;
     }
@@ -102,8 +97,8 @@ fn stale_conntrack(case: &Case) -> Option<Diagnosis> {
             })
             .is_some()
     };
-    let by_rules = !now.targets.is_empty()
-        || status.is_some_and(|status| status & IPS_DST_NAT != 0) && !by_ipvs();
+    let by_rules =
+        !now.targets.is_empty() || status.is_some_and(|status| status & DST_NAT != 0) && !by_ipvs();
     if !by_rules
         || now
             .targets
@@ -129,7 +124,7 @@ fn stale_conntrack(case: &Case) -> Option<Diagnosis> {
     );
     // A new entry, made just before the rules changed, looks the same until it has seen a reply.
     let diagnosis = Diagnosis::judged(
-        status.is_some_and(|status| status & IPS_SEEN_REPLY != 0),
+        status.is_some_and(|status| status & SEEN_REPLY != 0),
         explanation,
     );
     let family = if service.ip.is_ipv6() { " -f ipv6" } else { "" };
@@ -137,7 +132,7 @@ fn stale_conntrack(case: &Case) -> Option<Diagnosis> {
         "conntrack -D{family} -p udp --orig-dst {} --reply-src {}",
         service.ip, backend.ip
     ));
-    let advice = "run kube-proxy 1.32 or later, which clears such entries, or have the client use a new port for each query.";
+    let advice = "run kube-proxy 1.32 or later, which checks every such entry against the endpoints, or have the client use a new port for each query.";
     Some(
         diagnosis
             .now(delete)

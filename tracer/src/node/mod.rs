@@ -5,6 +5,7 @@
 //! request can load a module.
 
 pub mod cgroups;
+pub mod conntrack;
 pub mod ipvs;
 pub mod links;
 mod namespaces;

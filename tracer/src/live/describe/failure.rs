@@ -11,10 +11,10 @@ use crate::live::fields::*;
 use crate::live::queue::Failed;
 use crate::live::subject::{subject, text};
 use crate::netfilter::Subject;
+use crate::node::conntrack::DST_NAT;
 use crate::packet::{self, Expect, dns};
 use crate::record::{Event, Kind, Proto, Severity, Vpn, VpnKind};
 
-const IPS_DST_NAT: u32 = 1 << 5;
 const LOOPBACK: u32 = 1;
 
 impl Describer {
@@ -36,7 +36,7 @@ impl Describer {
             note_lookup(&mut draft.signs, lookup);
             (draft.home, draft.resolver, draft.sender) = (lookup.home, lookup.last, lookup.sender);
             draft.is_local = !lookup.has(lookup_flag::FROM_OUTSIDE);
-            if failure.conntrack.present == 0 || failure.conntrack.status & IPS_DST_NAT == 0 {
+            if failure.conntrack.present == 0 || failure.conntrack.status & DST_NAT == 0 {
                 draft.nat = lookup.translated_in;
             }
         }

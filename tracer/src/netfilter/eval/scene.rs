@@ -8,18 +8,13 @@ use super::place::{LOOPBACK, Layer, Place};
 use super::{Fact, Freed, Ruleset};
 use crate::netfilter::model::{End, Rewrite, Side, Span};
 use crate::netfilter::{Connection, Conntrack, Interface, Socket, Subject, Tuple};
+use crate::node::conntrack::{CONFIRMED, DST_NAT, DST_NAT_DONE, SRC_NAT, SRC_NAT_DONE, TEMPLATE};
 use crate::record::Hook;
 
-// `enum ip_conntrack_info` and `enum ip_conntrack_status`.
+// `enum ip_conntrack_info`.
 pub const RELATED: u8 = 1;
 pub const NEW: u8 = 2;
 pub const IS_REPLY: u8 = 3;
-const CONFIRMED: u32 = 1 << 3;
-const SRC_NAT: u32 = 1 << 4;
-const DST_NAT: u32 = 1 << 5;
-const SRC_NAT_DONE: u32 = 1 << 7;
-const DST_NAT_DONE: u32 = 1 << 8;
-const TEMPLATE: u32 = 1 << 11;
 
 /// What changes as a packet goes through a hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
