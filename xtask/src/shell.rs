@@ -1,6 +1,6 @@
 //! Running other programs, and the folders that every job needs.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -51,6 +51,15 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     let mut sudo = Command::new("sudo");
     sudo.arg(program);
     sudo
+}
+
+/// The caller's `DNSDROP_*` variables as arguments for `env`, since sudo and guests lose them.
+pub fn test_settings() -> impl Iterator<Item = String> {
+    let pair =
+        |(name, value): (OsString, OsString)| format!("{}={}", name.display(), value.display());
+    env::vars_os()
+        .map(pair)
+        .filter(|pair| pair.starts_with("DNSDROP_"))
 }
 
 pub fn find_program(name: &str) -> Option<PathBuf> {

@@ -13,7 +13,7 @@ use clap::ValueEnum;
 use crate::artifacts::{self, Artifacts};
 use crate::guest::{self, Kernel, Series, Suite};
 use crate::release::{self, Arch};
-use crate::shell::{Run, as_root, cache_dir, cargo, root, target_dir, timed};
+use crate::shell::{Run, as_root, cache_dir, cargo, root, target_dir, test_settings, timed};
 use crate::{dist, ebpf, setup};
 
 #[derive(clap::Args)]
@@ -167,6 +167,7 @@ fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<
                 "XDG_CACHE_HOME={}",
                 cache_dir().with_file_name("").display()
             ))
+            .args(test_settings())
             .arg(format!("DNSDROP_BIN={}", product.display()))
             .arg(format!("INSTA_WORKSPACE_ROOT={}", root().display()))
             .arg("INSTA_UPDATE=no")

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 pub use kernel::{Kernel, Series};
 use machine::Machine;
 
-use crate::shell::{Run, cargo, root, target_dir, timed};
+use crate::shell::{Run, cargo, root, target_dir, test_settings, timed};
 use crate::{artifacts, dist, setup};
 
 #[derive(clap::Args)]
@@ -97,12 +97,13 @@ impl Suite<'_> {
         }
         let mut result = Ok(());
         for boot in boots {
-            let mut command = vec![
-                "env".to_owned(),
+            let mut command = vec!["env".to_owned()];
+            command.extend(test_settings());
+            command.extend([
                 format!("DNSDROP_BIN={}", self.product.display()),
                 format!("DNSDROP_IMAGE={}", image.display()),
                 self.tests.display().to_string(),
-            ];
+            ]);
             // One at a time: these tests change machine-wide settings.
             command.extend(["--include-ignored", "--test-threads=1", "--exact"].map(String::from));
             command.extend(boot.tests);

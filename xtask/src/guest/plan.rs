@@ -2,21 +2,26 @@
 
 use anyhow::{Result, ensure};
 
-use super::kernel::Series;
+use super::kernel::Series::{self, V5_10, V6_1, V6_12};
 
-/// Tests that run on the build machine and again under 6.1 and 6.12, by part of their name.
-const SAMPLE: &[&str] = &[
-    "drops::a_query_dropped_after_dnat",
-    "founding::the_openvpn_pod_does_not_forward",
-    "quiet::healthy_lookups_over_udp_and_tcp",
-    "firewall::rules::frames_dropped_on_a_bridge",
-    "firewall::changes::a_rule_added_after_the_drop",
-    "firewall::changes::reading_creates_no_table",
-    "demo::the_demo_shows_real_failures",
+/// Where tests run, by part of their name; the first match counts. Any other `guest` test runs
+/// under both 6.1 and 6.12. A test takes some 15 s under emulation, so CI has room for few.
+const PLACES: &[(&str, &[Series])] = &[
+    ("no_reasons::guest::", &[V5_10]),
+    // These need a machine of their own, but no probe or module that differs between kernels.
+    ("kubelet::guest::pods_are_named_with_the_cgroupfs", &[V6_1]),
+    ("kubelet::guest::pods_are_named_with_the_systemd", &[V6_12]),
+    ("nested::guest::", &[V6_1]),
+    ("pods::guest::", &[V6_12]),
+    ("guest::the_neighbour_table_is_full", &[V6_1]),
+    // A sample of those that also run on the build machine.
+    ("drops::a_query_dropped_after_dnat", &[V6_12]),
+    ("founding::the_openvpn_pod_does_not_forward", &[V6_1]),
+    ("quiet::healthy_lookups_over_udp_and_tcp", &[V6_1, V6_12]),
+    ("firewall::rules::frames_dropped_on_a_bridge", &[V6_12]),
+    ("firewall::changes::a_rule_added_after_the_drop", &[V6_1]),
+    ("firewall::changes::reading_creates_no_table", &[V6_12]),
 ];
-
-/// Tests that run under 5.10, where the function's name must stand in for the reason.
-const WITHOUT_REASONS: &[&str] = &["no_reasons::guest::"];
 
 /// A kubelet changes the whole machine, so each of these tests gets a guest of its own.
 const KUBELET: &str = "kubelet::guest::";
@@ -31,24 +36,18 @@ pub struct Boot {
 
 /// What `cargo xtask test` runs under `series`, out of `all` tests.
 pub fn standard(series: Series, all: &[String]) -> Result<Vec<Boot>> {
-    for part in SAMPLE {
+    for (part, _) in PLACES {
         let known = all.iter().any(|name| name.contains(part));
         ensure!(
             known,
-            "the guests' sample names `{part}`, but no test matches"
+            "the guests' plan names `{part}`, but no test matches"
         );
     }
-    let any_of = |parts: &[&str], name: &str| parts.iter().any(|part| name.contains(part));
-    Ok(boots(all.iter().filter(|name| {
-        if series == Series::V5_10 || any_of(WITHOUT_REASONS, name) {
-            series == Series::V5_10 && any_of(WITHOUT_REASONS, name)
-        } else if name.contains(KUBELET) {
-            // They are slow, so each runs under one kernel.
-            needs_systemd(name) == (series == Series::V6_12)
-        } else {
-            name.contains("guest::") || any_of(SAMPLE, name)
-        }
-    })))
+    let runs_here = |name: &&String| match PLACES.iter().find(|(part, _)| name.contains(part)) {
+        Some((_, kernels)) => kernels.contains(&series),
+        None => name.contains("guest::") && series != V5_10,
+    };
+    Ok(boots(all.iter().filter(runs_here)))
 }
 
 /// Shares `tests` out among as few boots as they allow.

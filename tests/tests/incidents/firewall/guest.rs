@@ -112,13 +112,18 @@ fn a_drop_arms_the_probes_for_a_while() {
 #[ignore = "needs a guest"]
 fn a_module_loaded_later_is_probed() {
     let gateway = Gateway::new();
-    // It may never have been loaded.
-    gateway.router.try_sh("rmmod nft_reject_netdev");
+    // An earlier test's namespace may hold it for a moment.
+    wait_until("the module is not loaded", || {
+        gateway.router.try_sh("rmmod nft_reject_ipv4");
+        !std::fs::exists("/sys/module/nft_reject_ipv4").unwrap()
+    });
     let mut trace = probing(&gateway, "always", &[]);
-    assert_eq!(probes_on("nft_reject_netdev_eval"), 0);
-    gateway.router.nft("table netdev t { chain c { type filter hook ingress device lan0 priority 0; udp dport 53 reject; }; }");
+    assert_eq!(probes_on("nft_reject_ipv4_eval"), 0);
+    gateway.router.nft(
+        "table ip t { chain c { type filter hook forward priority 0; udp dport 53 reject; }; }",
+    );
     wait_until("the new module is probed", || {
-        probes_on("nft_reject_netdev_eval") == 2
+        probes_on("nft_reject_ipv4_eval") == 2
     });
     dropped(&mut trace, &gateway.client, 4000, SERVER)
         .assert(json!({"netfilter": {"evidence": "observed", "rule": "udp dport 53 reject"}}));

@@ -62,6 +62,7 @@ fn metrics_count_a_live_incident_despite_idle_clients_and_pass_promtool() {
     fs::write(lab.path("metrics"), metrics).unwrap();
     stdout(
         Command::new("promtool")
+            .env("PATH", dnsdrop_tests::kubernetes::path())
             .args(["check", "metrics"])
             .stdin(File::open(lab.path("metrics")).unwrap()),
     );
