@@ -57,6 +57,12 @@ fn each_obstacle_gets_one_line_with_its_remedy() {
         ),
         (format!("$0 trace {own} --ip 10.0.0.300"), 2, "--ip"),
         (
+            format!("$0 trace {own} --cause firewal"),
+            2,
+            "dnsdrop explain",
+        ),
+        (format!("$0 trace {own} --reason NETFLTER"), 2, "NETFLTER"),
+        (
             format!("$0 trace {own} --in-pod shop/absent -- true"),
             1,
             "no pod shop/absent",

@@ -6,6 +6,7 @@ mod drops;
 mod firewall;
 mod founding;
 mod kubernetes;
+mod links;
 mod nat;
 mod no_reasons;
 mod output;

@@ -75,6 +75,70 @@ fn no_route_to_a_resolver_is_a_socket_error_but_an_address_probe_is_not() {
 }
 
 #[test]
+fn a_route_or_rule_that_refuses_a_local_send() {
+    let lab = Lab::new();
+    let scene = Scene::new(&lab);
+    let mut trace = scene.trace(&[]);
+    for (refusal, kind, errno) in [
+        ("route VERB blackhole", "blackhole", "EINVAL"),
+        ("route VERB unreachable", "unreachable", "EHOSTUNREACH"),
+        ("rule VERB prohibit to", "prohibit", "EACCES"),
+    ] {
+        let ip = |verb| {
+            scene
+                .client
+                .sh(&format!("ip {} {SERVICE}", refusal.replace("VERB", verb)))
+        };
+        ip("add");
+        scene.ask();
+        trace
+            .wait_for(json!({"errno": errno}))
+            .assert(json!({"type": "socket_error", "cause": "no-route", "dst": SERVICE, "pod": {"name": "web-0"}}))
+            .assert_says("explanation", &[kind]);
+        ip("del");
+        scene.await_health();
+    }
+    // The same errno as a blackhole's.
+    scene.client.dig("fe80::1", "api.example.test");
+    trace
+        .wait_for(json!({"dst": "fe80::1"}))
+        .assert(json!({"errno": "EINVAL", "cause": "unknown"}));
+}
+
+#[test]
+fn the_resolver_has_no_route_back() {
+    let lab = Lab::new();
+    let (server, client) = (lab.host("server"), lab.host("client"));
+    lab.link(
+        (&server, "eth0", "10.1.0.1/24"),
+        (&client, "eth0", "10.1.0.2/24"),
+    );
+    client.sh("ip addr add 10.3.0.2/32 dev lo");
+    server.sh("sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.eth0.rp_filter=0");
+    let dnsmasq = server.dnsmasq(53, "");
+    client.await_dns("10.1.0.1", "");
+    let mut trace = lab.trace(&[&server], &["--dns-timeout", "1s"]);
+    for (proto, option) in [("udp", "+notcp"), ("tcp", "+tcp")] {
+        client.dig(
+            "10.1.0.1",
+            &format!("-b 10.3.0.2 {option} api.example.test"),
+        );
+        trace
+            .wait_for(json!({"proto": proto}))
+            .assert(json!({"type": "timeout", "cause": "no-route"}))
+            .assert_says("explanation", &["no route to 10.3.0.2", "cannot reply"]);
+    }
+    // A route that only the server's own address selects is a way back too.
+    server.sh("ip route add 10.3.0.2 via 10.1.0.2 table 7; ip rule add from 10.1.0.1 table 7");
+    client.await_dns("10.1.0.1", "-b 10.3.0.2");
+    dnsmasq.signal(nix::sys::signal::Signal::SIGSTOP);
+    client.dig("10.1.0.1", "-b 10.3.0.2 silent.test");
+    trace
+        .wait_for(json!({"dns": {"name": "silent.test"}}))
+        .assert(json!({"cause": "resolver-silent"}));
+}
+
+#[test]
 fn a_strict_reverse_path_filter_and_an_asymmetric_route() {
     let lab = Lab::new();
     let (server, client) = (lab.host("server"), lab.host("client"));

@@ -14,6 +14,9 @@ use crate::words;
 use crate::{fold, report, scope, sender};
 
 const EPERM: i64 = 1;
+/// From a prohibit route, and from a blackhole route.
+const EACCES: i64 = 13;
+const EINVAL: i64 = 22;
 const ENETUNREACH: i64 = 101;
 const EHOSTUNREACH: i64 = 113;
 const AF_INET: u16 = 2;
@@ -44,7 +47,7 @@ pub fn on_syscall_exit(context: BtfTracePointContext) -> i32 {
             };
             output::send(context.as_ptr(), &event, size_of::<Errno>());
         }
-    } else if matches!(errno, EPERM | ENETUNREACH | EHOSTUNREACH) {
+    } else if matches!(errno, EPERM | EACCES | EINVAL | ENETUNREACH | EHOSTUNREACH) {
         scratch::with(Slot::Syscall, |scratch| {
             refused(context.as_ptr(), scratch, regs, errno as u32)
         });

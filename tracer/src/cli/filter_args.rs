@@ -4,7 +4,9 @@ use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
 use super::UsageError;
+use crate::diagnose::kernel_reasons;
 use crate::diagnose::manual::cause_ids;
+use crate::kernel::Reasons;
 use crate::record::Filter;
 use crate::record::filter::{Flag, Term};
 
@@ -66,6 +68,24 @@ impl FilterArgs {
         match self.cause.iter().find(|term| !is_known(term)) {
             Some(term) => bail!(UsageError::new(format!(
                 "there is no cause called {term}; `dnsdrop explain` lists them"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a reason that neither this kernel nor the manual has.
+    pub fn check_reasons(&self, reasons: &Reasons) -> Result<()> {
+        let is_known = |term: &Term| {
+            let name = term.to_string().to_uppercase();
+            let glob = WildMatch::new(&name);
+            // A subsystem's reasons may come with a module, so the manual vouches for those.
+            let mut manual = kernel_reasons::all().map(|(known, _)| known);
+            reasons.known().any(|known| glob.matches(known))
+                || manual.any(|known| glob.matches(known) || WildMatch::new(known).matches(&name))
+        };
+        match self.reason.iter().find(|term| !is_known(term)) {
+            Some(term) => bail!(UsageError::new(format!(
+                "this kernel has no drop reason called {term}; give one as records show it, such as NETFILTER_DROP"
             ))),
             None => Ok(()),
         }

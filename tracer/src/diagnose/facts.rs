@@ -7,7 +7,7 @@ use crate::node::cgroups::SocketHook;
 use crate::node::links::Link;
 use crate::node::procfs::Listener;
 use crate::node::routes::Route;
-use crate::node::tc::Side;
+use crate::node::tc::{Queue, Side};
 use crate::node::wireguard::Peer;
 use crate::record::Proto;
 use crate::text::safe;
@@ -38,6 +38,9 @@ pub trait Facts {
     fn route(&self, _destination: IpAddr, _mark: u32) -> Option<Route> {
         None
     }
+    fn route_from(&self, _source: IpAddr, _destination: IpAddr) -> Option<Route> {
+        None
+    }
     fn neighbour_is_unanswered(&self, _address: IpAddr, _link: u32) -> Option<bool> {
         None
     }
@@ -66,7 +69,13 @@ pub trait Facts {
     fn tc_filters(&self, _link: u32, _side: Side) -> Vec<String> {
         Vec::new()
     }
-    fn queue(&self, _link: u32) -> Option<String> {
+    fn queue(&self, _link: u32) -> Option<Queue> {
+        None
+    }
+    fn is_running(&self, _link: u32) -> Option<bool> {
+        None
+    }
+    fn peer_mtu(&self, _veth: u32) -> Option<u32> {
         None
     }
     fn cgroup_programs(&self, _cgroup: &str, _hook: SocketHook) -> Option<Vec<String>> {

@@ -2,13 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::facts::{quote, sysctl_name};
-use super::{Case, Diagnosis, IcmpError, Known};
+use super::facts::sysctl_name;
+use super::{Case, Diagnosis, IcmpError, Known, links};
 use crate::node::routes::Route;
-use crate::record::{Kind, Proto, Severity};
 
 const FORWARD: [&str; 2] = ["ip_forward", "ip6_forward"];
-const REFUSE: [&str; 4] = ["ip_error", "ip6_pkt_drop", "dst_discard", "dst_discard_out"];
 
 pub const DISABLED: Known = Known {
     id: "forwarding-disabled",
@@ -119,10 +117,10 @@ fn ttl_expired(case: &Case) -> Option<Diagnosis> {
 
 pub const MTU_EXCEEDED: Known = Known {
     id: "mtu-exceeded",
-    meaning: "A packet that may not be fragmented was larger than the next link. Small packets pass and large ones hang.",
+    meaning: "A packet was larger than the next link, and could not be fragmented there. Small packets pass and large ones hang.",
     confirm: "ping -M do -s SIZE to the destination, with growing sizes.",
     remedy: "Give the senders an MTU that fits the tunnel, clamp TCP's MSS, and let ICMP \"too big\" messages through.",
-    recognise: mtu_exceeded,
+    recognise: |case| mtu_exceeded(case).or_else(|| links::too_big(case)),
 };
 
 fn mtu_exceeded(case: &Case) -> Option<Diagnosis> {
@@ -175,95 +173,4 @@ fn mtu_exceeded(case: &Case) -> Option<Diagnosis> {
             .lasting(advice)
             .evidence_if("mtu", mtu),
     )
-}
-
-pub const NO_ROUTE: Known = Known {
-    id: "no-route",
-    meaning: "There is no route to the destination, or only a blackhole, unreachable or prohibit route.",
-    confirm: "ip route get ADDRESS, inside that namespace.",
-    remedy: "Add the route, or remove the one that refuses. In a pod, the CNI plug-in sets the routes.",
-    recognise: no_route,
-};
-
-fn no_route(case: &Case) -> Option<Diagnosis> {
-    let dst = case.routed().map(|(_, dst)| dst).or(case.event.dst)?;
-    if let Some(IcmpError::NoRoute(router)) = case.signs.icmp {
-        let explanation = format!(
-            "The router {router}, beyond this node, reports that it has no route to {dst}."
-        );
-        return Some(
-            Diagnosis::confirmed(explanation)
-                .lasting(format!("add a route to {dst} on {router}."))
-                .evidence("icmp_from", router),
-        );
-    }
-    let refused_call =
-        case.event.kind == Kind::SocketError && case.event.errno.as_deref() != Some("EPERM");
-    let said = case.reason_is(&["IP_INNOROUTES", "IP_OUTNOROUTES"]);
-    if !(refused_call || said || case.freed_in(&REFUSE)) {
-        return None;
-    }
-    let route = case
-        .signs
-        .route_error
-        .and_then(Route::from_errno)
-        .or_else(|| case.here.route(dst, case.signs.mark));
-    let (what, fix) = match route {
-        Some(Route::Refusing(kind)) => (
-            format!("only a route of type {kind} to {dst}"),
-            format!(
-                "remove that route (`{}` lists it), or add a more specific one.",
-                case.here
-                    .shell(format!("ip route show table all type {kind}"))
-            ),
-        ),
-        // An ICMP error about an earlier packet also comes back as one of these errnos.
-        Some(Route::Via { .. } | Route::Local) if !said => return None,
-        None if !said && !refused_call => return None,
-        _ => {
-            let link = case
-                .here
-                .links()
-                .iter()
-                .find(|link| link.index != 1)
-                .map_or("INTERFACE".into(), |link| quote(&link.name));
-            (
-                format!("no route to {dst}"),
-                format!(
-                    "add one, or a default route: `{}`.",
-                    case.here
-                        .shell(format!("ip route add {dst} via GATEWAY dev {link}"))
-                ),
-            )
-        }
-    };
-    let effect = match &case.event.errno {
-        Some(errno) if refused_call => {
-            format!("{} got {errno} before any packet was sent", case.sender())
-        }
-        _ => format!("the {} was discarded", case.thing()),
-    };
-    let severity = if refused_call && is_address_probe(case, dst) {
-        Severity::Info
-    } else {
-        Severity::Error
-    };
-    let explanation = format!("There is {what} in {}, so {effect}.", case.here.label());
-    Some(
-        Diagnosis::confirmed(explanation)
-            .lasting(fix)
-            .evidence("route", what)
-            .severity(severity),
-    )
-}
-
-/// To sort the addresses in an answer, resolver libraries connect a UDP socket to each, Go's to
-/// port 53, and expect some to fail.
-fn is_address_probe(case: &Case, dst: IpAddr) -> bool {
-    let pid = case.event.process.as_ref().and_then(|process| process.pid);
-    case.event.proto == Some(Proto::Udp)
-        && case.event.syscall.as_deref() == Some("connect")
-        && (case.signs.follows_answer || case.event.dport != Some(53))
-        && !case.signs.known_resolver
-        && !pid.is_some_and(|pid| case.here.nameservers(pid).contains(&dst))
 }

@@ -12,9 +12,11 @@ mod firewall;
 mod forwarding;
 mod ipsec;
 pub mod kernel_reasons;
+mod links;
 pub mod manual;
 mod neighbours;
 mod resolvers;
+mod routes;
 mod services;
 mod sockets;
 mod source;
@@ -55,12 +57,13 @@ pub const CAUSES: &[Known] = &[
     forwarding::DISABLED,
     forwarding::TTL_EXPIRED,
     forwarding::MTU_EXCEEDED,
-    forwarding::NO_ROUTE,
+    routes::NO_ROUTE,
     source::REVERSE_PATH,
     source::MARTIAN,
     neighbours::TABLE_FULL,
     neighbours::UNREACHABLE,
     traffic_control::TC_DROP,
+    links::DOWN,
     traffic_control::QUEUE_FULL,
     delivery::BAD_CHECKSUM,
     delivery::FRAGMENT_LOST,

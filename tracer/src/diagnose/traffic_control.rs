@@ -152,20 +152,27 @@ fn queue_full(case: &Case) -> Option<Diagnosis> {
     let queue = case
         .here
         .link_named(Some(interface))
-        .and_then(|link| case.here.queue(link.index));
-    let explanation = format!(
-        "The {} queue of {interface} in {place} was over its limit, so it dropped the {thing}.",
-        queue.as_deref().unwrap_or("transmit")
-    );
+        .and_then(|link| case.here.queue(link.index))
+        .map(|queue| queue.kind);
     let list = case
         .here
         .shell(format!("tc -s qdisc show dev {}", quote(interface)));
     let advice = format!(
         "raise its rate or limit (`{list}`; for a pod, its bandwidth annotations), or send less."
     );
-    Some(
-        Diagnosis::confirmed(explanation)
-            .lasting(advice)
-            .evidence_if("qdisc", queue),
-    )
+    let diagnosis = match queue.as_deref() {
+        Some("netem") => Diagnosis::likely(format!(
+            "The netem queue of {interface} in {place} dropped the {thing}: it may be full, or set to lose packets."
+        ))
+        .lasting(format!("remove it if it is left over from a test; `{list}` shows it.")),
+        kind => Diagnosis::judged(
+            kind.is_some(),
+            format!(
+                "The {} queue of {interface} in {place} was over its limit, so it dropped the {thing}.",
+                kind.unwrap_or("transmit")
+            ),
+        )
+        .lasting(advice),
+    };
+    Some(diagnosis.evidence_if("qdisc", queue))
 }

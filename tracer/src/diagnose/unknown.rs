@@ -1,6 +1,6 @@
 //! Failures that no cause explains still get a plain description.
 
-use super::{Case, Diagnosis, Known, kernel_reasons};
+use super::{Case, Diagnosis, Known, kernel_reasons, routes};
 use crate::record::{Kind, Severity};
 
 pub const UNKNOWN: Known = Known {
@@ -28,8 +28,19 @@ fn describe(case: &Case) -> Diagnosis {
                 Diagnosis::likely(format!(
                     "{what}, and no packet was dropped. A security module or a seccomp filter may have refused it."
                 ))
+            } else if errno == "EINVAL" {
+                let is_probe = event
+                    .dst
+                    .is_some_and(|dst| routes::is_address_probe(case, dst));
+                Diagnosis::likely(format!("{what}, though no blackhole route covers it. A link-local address with no interface fails so."))
+                    .severity(if is_probe { Severity::Info } else { Severity::Error })
             } else {
-                Diagnosis::likely(format!("{what} though there is a route: it passes on an ICMP error about an earlier packet.")).severity(Severity::Info)
+                let or = if errno == "EACCES" {
+                    ", or a security module refused it"
+                } else {
+                    ""
+                };
+                Diagnosis::likely(format!("{what} though there is a route: it passes on an ICMP error about an earlier packet{or}.")).severity(Severity::Info)
             }
         }
         Kind::Drop if is_late_reply(case) => Diagnosis::likely(

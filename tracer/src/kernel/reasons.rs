@@ -42,6 +42,11 @@ impl Reasons {
         self.names.get(&reason).map(String::as_str)
     }
 
+    /// Those of subsystems are missing until one has been seen.
+    pub fn known(&self) -> impl Iterator<Item = &str> {
+        self.names.values().map(String::as_str)
+    }
+
     /// Done on demand: it is slow, and the module may be loaded at any time.
     fn learn_subsystems(&mut self) {
         let Ok(types) = Types::load() else { return };

@@ -7,11 +7,11 @@ use std::path::Path;
 use crate::diagnose::{Facts, quote};
 use crate::netfilter::{DestinationNat, NamespaceKey, NewFlow, Rulesets, SourceNat};
 use crate::node::cgroups::{self, SocketHook};
-use crate::node::links::Link;
+use crate::node::links::{self, Link};
 use crate::node::processes::{self, ResolvConf};
 use crate::node::procfs::{self, Listener};
 use crate::node::routes::{self, Route};
-use crate::node::tc::{self, Side};
+use crate::node::tc::{self, Queue, Side};
 use crate::node::wireguard::{self, Peer};
 use crate::node::{Namespace, NetnsId, ipvs, neighbours};
 use crate::pods::LocalPods;
@@ -127,6 +127,10 @@ impl Facts for Inspector<'_> {
         self.inside(|| routes::route(destination, mark))
     }
 
+    fn route_from(&self, source: IpAddr, destination: IpAddr) -> Option<Route> {
+        self.inside(|| routes::route_from(source, destination))
+    }
+
     fn neighbour_is_unanswered(&self, address: IpAddr, link: u32) -> Option<bool> {
         self.inside(|| neighbours::is_unanswered(address, link))
     }
@@ -164,7 +168,15 @@ impl Facts for Inspector<'_> {
             .unwrap_or_default()
     }
 
-    fn queue(&self, link: u32) -> Option<String> {
+    fn is_running(&self, link: u32) -> Option<bool> {
+        self.inside(|| links::is_running(link))
+    }
+
+    fn peer_mtu(&self, veth: u32) -> Option<u32> {
+        self.inside(|| links::peer_mtu(veth))
+    }
+
+    fn queue(&self, link: u32) -> Option<Queue> {
         self.inside(|| tc::queue(link))
     }
 

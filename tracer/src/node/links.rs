@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
-use super::netlink::{Ask, Builder, ask_routing};
+use super::netlink::{Ask, Attributes, Builder, Struct, ask_routing};
 use crate::record::VpnKind;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,6 +74,41 @@ pub fn links() -> io::Result<Vec<Link>> {
             })
         },
     )
+}
+
+/// Whether it is up and has a carrier at this moment.
+pub fn is_running(link: u32) -> Option<bool> {
+    ask_one(link, Builder::default(), |header, _| {
+        Some(header.u32(8)? & libc::IFF_LOWER_UP as u32 != 0)
+    })
+}
+
+/// The MTU of a veth's other end, wherever that is.
+pub fn peer_mtu(link: u32) -> Option<u32> {
+    let (peer, namespace) = ask_one(link, Builder::default(), |_, attributes| {
+        Some((
+            attributes.native_u32(libc::IFLA_LINK)?,
+            attributes.native_u32(libc::IFLA_LINK_NETNSID),
+        ))
+    })?;
+    let mut question = Builder::default();
+    if let Some(id) = namespace {
+        question = question.bytes(libc::IFLA_TARGET_NETNSID, &id.to_ne_bytes());
+    }
+    ask_one(peer, question, |_, attributes| {
+        attributes.native_u32(libc::IFLA_MTU)
+    })
+}
+
+fn ask_one<T>(
+    link: u32,
+    question: Builder,
+    read: impl FnMut(Struct, Attributes) -> Option<T>,
+) -> Option<T> {
+    let header = [0, link, 0, 0].map(u32::to_ne_bytes).concat();
+    ask_routing(libc::RTM_GETLINK, Ask::One, &header, question, read)
+        .ok()?
+        .pop()
 }
 
 pub fn addresses() -> io::Result<Vec<Address>> {

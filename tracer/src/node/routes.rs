@@ -22,14 +22,25 @@ pub enum Route {
 
 /// For a packet that this namespace sends, with this firewall mark.
 pub fn route(destination: IpAddr, mark: u32) -> Option<Route> {
+    ask(None, destination, mark)
+}
+
+/// For a packet from one of this namespace's own addresses, which a routing rule may select on.
+pub fn route_from(source: IpAddr, destination: IpAddr) -> Option<Route> {
+    ask(Some(source), destination, 0)
+}
+
+fn ask(source: Option<IpAddr>, destination: IpAddr, mark: u32) -> Option<Route> {
     let mut header = [0; 12];
-    (header[0], header[1]) = (
-        family(destination),
-        if destination.is_ipv4() { 32 } else { 128 },
-    );
-    let question = Builder::default()
+    let bits = if destination.is_ipv4() { 32 } else { 128 };
+    (header[0], header[1]) = (family(destination), bits);
+    let mut question = Builder::default()
         .address(libc::RTA_DST, destination)
         .bytes(libc::RTA_MARK, &mark.to_ne_bytes());
+    if let Some(source) = source {
+        header[2] = bits;
+        question = question.address(libc::RTA_SRC, source);
+    }
     let found = ask_routing(
         libc::RTM_GETROUTE,
         Ask::One,

@@ -1,6 +1,6 @@
 //! Traffic control: an interface's filters and its queue.
 
-use super::netlink::{Ask, Builder, ask_routing};
+use super::netlink::{Ask, Builder, Struct, ask_routing};
 use crate::kernel::sys::attached_programs;
 
 const TC_H_ROOT: u32 = u32::MAX;
@@ -46,17 +46,29 @@ pub fn filters(link: u32, side: Side) -> Vec<String> {
     names
 }
 
-/// The kind of the root queueing discipline, such as `tbf`.
-pub fn queue(link: u32) -> Option<String> {
+/// An interface's root queueing discipline.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Queue {
+    /// Such as `tbf`.
+    pub kind: String,
+    pub drops: Option<u32>,
+}
+
+pub fn queue(link: u32) -> Option<Queue> {
     let queues = ask_routing(
         libc::RTM_GETQDISC,
         Ask::All,
         &header(0, 0),
         Builder::default(),
         |header, attributes| {
-            attributes
-                .string(libc::TCA_KIND)
-                .filter(|_| header.u32(4) == Some(link) && header.u32(12) == Some(TC_H_ROOT))
+            let is_root = header.u32(4) == Some(link) && header.u32(12) == Some(TC_H_ROOT);
+            Some(Queue {
+                kind: attributes.string(libc::TCA_KIND).filter(|_| is_root)?,
+                // In `struct tc_stats`.
+                drops: attributes
+                    .bytes(libc::TCA_STATS)
+                    .and_then(|stats| Struct(stats).u32(12)),
+            })
         },
     );
     queues.ok()?.pop()

@@ -69,6 +69,11 @@ const IPTABLES: &[(&str, &str)] = &[
         "-p tcp -m tcp --tcp-flags FIN,SYN,RST,ACK SYN",
         "-m statistic --mode nth --every 1 --packet 0",
     ),
+    ("-p gre", "-m string --algo bm --string example"),
+    (
+        "-p ah",
+        "-m string --algo kmp ! --hex-string \"|03|www|00|\" --from 4 --to 90 --icase",
+    ),
     (
         "-p esp",
         "-m recent --set --name seen --mask 255.255.255.255 --rsource",

@@ -60,6 +60,7 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
         names,
         abilities,
     } = kernel::load(&options, node::cookies_work())?;
+    args.filter.check_reasons(&names.reasons)?;
     let cluster = Cluster::start(&args.cluster)?;
     let node = Node::new(
         &root,

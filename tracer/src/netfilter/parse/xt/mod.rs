@@ -7,6 +7,7 @@ mod conntrack;
 mod context;
 mod headers;
 mod rates;
+mod string;
 mod targets;
 
 use std::fmt::Display;
@@ -85,6 +86,7 @@ impl Extension<'_> {
             ("pkttype", 0) => self.packet_type(&mut options),
             ("rpfilter", 0) => self.reverse_path(&mut options),
             ("set", 1..=4) => self.ipset(&mut options, ipsets),
+            ("string", 1) => self.string(&mut options),
             ("limit", 0) => self.limit(&mut options),
             ("statistic", 0) => self.statistic(&mut options),
             ("recent", 0 | 1) => self.recent(&mut options),
