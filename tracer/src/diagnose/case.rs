@@ -33,6 +33,8 @@ pub struct Signs {
     pub mark: u32,
     /// It came in by an interface, rather than from a local socket.
     pub arrived: bool,
+    /// The interface that held it when it died: on a bridge, the port, where the route names the bridge.
+    pub device: Option<String>,
     /// The errno of the route that it was given, if that only refuses.
     pub route_error: Option<i32>,
     pub route_mtu: Option<u32>,

@@ -67,7 +67,7 @@ fn down(case: &Case) -> Option<Diagnosis> {
 
 /// Below IP, a frame that is too big is neither fragmented nor answered with an ICMP error.
 pub(super) fn too_big(case: &Case) -> Option<Diagnosis> {
-    let (exit, size) = (case.exit(), case.event.length?);
+    let (exit, size) = (case.signs.device.as_deref()?, case.event.length?);
     let link = || case.here.link_named(Some(exit));
     let (end, mtu) = if case.silently_freed_in(&VETH) {
         let veth = link().filter(|link| link.kind == "veth")?;
@@ -75,7 +75,7 @@ pub(super) fn too_big(case: &Case) -> Option<Diagnosis> {
             format!("the other end of {exit}"),
             case.here.peer_mtu(veth.index)?,
         )
-    } else if case.silently_freed_in(&["br_dev_queue_push_xmit"]) {
+    } else if case.silently_freed_in(&["br_dev_queue_push_xmit", "br_nf_dev_queue_xmit"]) {
         (format!("the bridge port {exit}"), link()?.mtu)
     } else {
         return None;

@@ -169,6 +169,7 @@ impl Describer {
     fn draft_interfaces(&self, draft: &mut Draft, failure: &Failure) {
         let (event, route, place) = (&mut draft.event, &failure.route, &failure.place);
         let device = (place.ifindex != 0).then(|| (text(&place.name), text(&failure.device_kind)));
+        draft.signs.device = device.as_ref().map(|(name, _)| name.clone());
         // What is delivered locally, or refused, is routed to the loopback.
         let routed = (route.present != 0 && (route.ifindex != LOOPBACK || failure.iif == 0))
             .then(|| (text(&route.name), text(&route.kind)));
