@@ -203,14 +203,28 @@ fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<
             filter: &args.filter,
             timeout: guest::TIMEOUT,
         };
-        outcomes.step("Linux 6.1", || suite.run(Series::V6_1));
-        outcomes.step("Linux 6.12", || suite.run(Series::V6_12));
+        run_guests(&suite, outcomes);
+    }
+    Ok(())
+}
+
+/// Two at a time: a guest keeps little more than one core busy.
+fn run_guests(suite: &Suite, outcomes: &mut Outcomes) {
+    thread::scope(|scope| {
+        let beside = scope.spawn(|| {
+            let mut outcomes = Outcomes::default();
+            outcomes.step("Linux 6.12", || suite.run(Series::V6_12));
+            outcomes
+        });
         // Mirrors drop a release some time after its support ends.
-        match args.filter.is_empty().then(|| Kernel::get(Series::V5_10)) {
+        match suite.filter.is_empty().then(|| Kernel::get(Series::V5_10)) {
             Some(Ok(_)) => _ = outcomes.step("Linux 5.10", || suite.run(Series::V5_10)),
             Some(Err(error)) => outcomes.not_run("Linux 5.10", &format!("{error:#}")),
             None => {}
         }
-    }
-    Ok(())
+        outcomes.step("Linux 6.1", || suite.run(Series::V6_1));
+        let beside = beside.join().expect("a step does not panic");
+        outcomes.lines.extend(beside.lines);
+        outcomes.failed += beside.failed;
+    });
 }

@@ -4,7 +4,7 @@
 //! same binaries and tools run there, and it can change nothing here but its job folder.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -21,6 +21,8 @@ pub struct Machine<'a> {
     /// Whether PID 1 is systemd.
     pub systemd: bool,
     pub timeout: Duration,
+    /// Put before each line of its output, to tell it from a guest that runs beside it.
+    pub prefix: &'a str,
 }
 
 impl Machine<'_> {
@@ -33,12 +35,6 @@ impl Machine<'_> {
         File::create(job.join("output"))?;
         self.write_initramfs(work.path())?;
 
-        // Emulated guests that share cores miss their tests' deadlines.
-        let turn = File::create(cache_dir().join("guest.lock"))?;
-        if turn.try_lock().is_err() {
-            eprintln!("waiting for another guest to end");
-            turn.lock()?;
-        }
         let mut qemu = self
             .qemu(work.path())
             .spawn()
@@ -105,14 +101,21 @@ impl Machine<'_> {
     /// Copies the job's output to ours until QEMU ends.
     fn follow(&self, qemu: &mut Child, output: &Path) -> Result<()> {
         let mut output = File::open(output)?;
-        let start = Instant::now();
+        let (start, mut unsaid) = (Instant::now(), Vec::new());
         loop {
-            let ended = qemu.try_wait()?.is_some();
-            io::copy(&mut output, &mut io::stdout())?;
+            let (ended, is_late) = (qemu.try_wait()?.is_some(), start.elapsed() > self.timeout);
+            output.read_to_end(&mut unsaid)?;
+            let whole = match unsaid.iter().rposition(|&byte| byte == b'\n') {
+                _ if ended || is_late => unsaid.len(),
+                last => last.map_or(0, |at| at + 1),
+            };
+            for line in String::from_utf8_lossy(unsaid.drain(..whole).as_slice()).lines() {
+                println!("{}{line}", self.prefix);
+            }
             if ended {
                 return Ok(());
             }
-            if start.elapsed() > self.timeout {
+            if is_late {
                 bail!("the guest was still running after {:?}", self.timeout);
             }
             thread::sleep(Duration::from_millis(100));

@@ -35,7 +35,7 @@ pub struct Args {
     timeout: u64,
 }
 
-pub const TIMEOUT: Duration = Duration::from_secs(900);
+pub const TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub fn run(args: &Args) -> Result<()> {
     let timeout = Duration::from_secs(args.timeout);
@@ -45,6 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
                 kernel: &Kernel::get(series)?,
                 systemd: args.systemd,
                 timeout,
+                prefix: "",
             };
             machine.run(&env::current_dir()?, &args.command)
         });
@@ -90,7 +91,7 @@ impl Suite<'_> {
         );
 
         let kernel = Kernel::get(series)?;
-        let image = target_dir().join("guest-image.tar");
+        let image = target_dir().join(format!("guest-image-{}.tar", series.name()));
         if boots.iter().any(|boot| boot.has_kubelet) {
             setup::kubernetes()?;
             dist::image::write_for_tests(self.product, &image)?;
@@ -111,6 +112,7 @@ impl Suite<'_> {
                 kernel: &kernel,
                 systemd: boot.systemd,
                 timeout: self.timeout,
+                prefix: &format!("[{}] ", series.name()),
             };
             let name = format!("guest with Linux {}", series.name());
             result = result.and(timed(&name, || {
