@@ -27,17 +27,6 @@ pub fn reply(query: &[u8], flags: u16) -> Vec<u8> {
 }
 
 impl Host {
-    /// A UDP socket in this namespace, whose reads give up after a second.
-    pub fn udp(&self, address: &str) -> UdpSocket {
-        let socket = self
-            .enter(|| UdpSocket::bind(address))
-            .unwrap_or_else(|error| panic!("bind {address}: {error}"));
-        socket
-            .set_read_timeout(Some(Duration::from_secs(1)))
-            .unwrap();
-        socket
-    }
-
     /// Calls `serve` with each datagram that comes to `address`, until the result is dropped.
     pub fn stub(
         &self,

@@ -11,6 +11,7 @@ mod lab;
 mod node;
 mod openvpn;
 mod scene;
+mod socket;
 mod trace;
 
 pub use host::{Daemon, Host};
@@ -18,6 +19,7 @@ pub use lab::{CgroupStyle, Lab};
 pub use node::{Node, RESOLVER, RESOLVER6, SERVICE, SERVICE6};
 pub use openvpn::{VPN_CLIENT, VPN_SERVER, openvpn};
 pub use scene::{CLIENT, Scene};
+pub use socket::Socket;
 pub use trace::{Capture, Record, Trace};
 
 use std::path::PathBuf;

@@ -41,7 +41,7 @@ fn the_resolver_does_not_read() {
     let mut scene = Scene::new(&lab);
     scene.dnsmasq = None;
     let stuck = scene.resolver.udp("0.0.0.0:53");
-    nix::sys::socket::setsockopt(&stuck, nix::sys::socket::sockopt::RcvBuf, &1).unwrap();
+    nix::sys::socket::setsockopt(&*stuck, nix::sys::socket::sockopt::RcvBuf, &1).unwrap();
     let mut trace = scene.trace(&["--dns-timeout", "60s"]);
     scene.burst(10);
     let record = trace.first_failure();

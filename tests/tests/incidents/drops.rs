@@ -140,7 +140,7 @@ fn odd_packets_still_get_their_record() {
     // SAFETY: the length is that of `options`.
     let set = unsafe {
         libc::setsockopt(
-            std::os::fd::AsRawFd::as_raw_fd(&v6),
+            std::os::fd::AsRawFd::as_raw_fd(&*v6),
             libc::IPPROTO_IPV6,
             libc::IPV6_DSTOPTS,
             options.as_ptr().cast(),
