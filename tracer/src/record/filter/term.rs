@@ -71,6 +71,12 @@ impl Flag {
 
     pub fn parse(self, value: &str) -> Result<Term> {
         ensure!(!value.is_empty(), "the value is empty");
+        // A list would match nothing, which looks like a healthy node.
+        let may_hold_comma = matches!(self, Self::Qname | Self::Since | Self::Until | Self::Ignore);
+        ensure!(
+            may_hold_comma || !value.contains(','),
+            "expected one value; repeat the filter for more"
+        );
         let glob = WildMatch::new_case_insensitive;
         let mut text = value.to_owned();
         let test = match self {

@@ -73,6 +73,9 @@ fn bad_values_are_refused() {
         (Flag::Ignore, "proces.name=dig"),
         (Flag::Ignore, "process=dig"),
         (Flag::Node, ""),
+        (Flag::Cause, "no-route,no-listener"),
+        (Flag::Namespace, "shop,vpn"),
+        (Flag::Ignore, "cause=no-route,no-listener"),
     ] {
         assert!(flag.parse(value).is_err(), "--{} {value}", flag.name());
     }
