@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dnsdrop_tests::{Host, Lab, dns};
+use dnsdrop_tests::{Host, Lab, Socket, dns};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
@@ -42,7 +42,7 @@ fn thread_cpu() -> f64 {
         .map_or(0.0, |time| Duration::from(time).as_nanos() as f64)
 }
 
-fn connected(client: &Host, port: u16) -> Result<UdpSocket> {
+fn connected(client: &Host, port: u16) -> Result<Socket> {
     let socket = client.udp("0.0.0.0:0");
     socket.connect((SERVER, port))?;
     Ok(socket)
