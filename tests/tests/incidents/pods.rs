@@ -218,9 +218,13 @@ pub mod guest {
         assert!(inodes.len() < pods as usize, "no inode was reused");
         // A scan that is under way has a few more open.
         let (early, late) = footprints.split_at(footprints.len() / 2);
-        let [early, late] = [early, late].map(|half| *half.iter().min().unwrap());
-        eprintln!("descriptors and resident KiB: {early:?} early, {late:?} late");
-        assert_eq!(early.0, late.0);
+        let [early, late] = [early, late].map(|half| half.iter().min().unwrap().0);
+        assert_eq!(early, late);
+        let tenths = footprints.chunks(footprints.len().div_ceil(10));
+        let resident: Vec<u64> = tenths.map(|tenth| tenth[tenth.len() - 1].1).collect();
+        // Not `eprintln!`, which the harness hides when a test passes.
+        let line = format!("resident KiB as pods came and went: {resident:?}\n");
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
         assert_eq!(trace.stop().count(), u64::from(pods) * 2);
     }
 }
