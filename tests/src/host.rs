@@ -1,7 +1,7 @@
 //! One network namespace, and the programs run in it.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
@@ -163,6 +163,23 @@ impl Daemon {
 
     pub fn pid(&self) -> u32 {
         self.0.id()
+    }
+
+    pub fn resident_mib(&self) -> io::Result<f64> {
+        self.mib("VmRSS:")
+    }
+
+    /// The most that it has had resident, start-up included.
+    pub fn peak_mib(&self) -> io::Result<f64> {
+        self.mib("VmHWM:")
+    }
+
+    fn mib(&self, field: &str) -> io::Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field));
+        let line = line.ok_or_else(|| io::Error::other("the process has ended"))?;
+        let kib: Result<f64, _> = line.trim_end_matches("kB").trim().parse();
+        Ok(kib.map_err(io::Error::other)? / 1024.0)
     }
 
     pub fn signal(&self, signal: Signal) {

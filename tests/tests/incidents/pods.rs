@@ -156,10 +156,6 @@ pub mod guest {
 
     use super::*;
 
-    fn own(trace: &Trace, what: &str) -> String {
-        format!("/proc/{}/{what}", trace.process.pid())
-    }
-
     /// Every pod has the same address, and the kernel soon reuses their namespaces' inodes.
     #[test]
     #[ignore = "needs a guest"]
@@ -203,28 +199,17 @@ pub mod guest {
             wait_until("the namespace is gone", || {
                 !node.try_sh("ip link show veth0").status.success()
             });
-            let resident: u64 = fs::read_to_string(own(&trace, "statm"))
-                .unwrap()
-                .split(' ')
-                .nth(1)
-                .unwrap()
-                .parse()
-                .unwrap();
-            footprints.push((
-                fs::read_dir(own(&trace, "fd")).unwrap().count(),
-                resident * 4,
-            ));
+            let descriptors = fs::read_dir(format!("/proc/{}/fd", trace.process.pid())).unwrap();
+            footprints.push((descriptors.count(), trace.process.resident_mib().unwrap()));
         }
         assert!(inodes.len() < pods as usize, "no inode was reused");
         // A scan that is under way has a few more open.
         let (early, late) = footprints.split_at(footprints.len() / 2);
-        let [early, late] = [early, late].map(|half| half.iter().min().unwrap().0);
+        let [early, late] = [early, late].map(|half| half.iter().map(|f| f.0).min().unwrap());
         assert_eq!(early, late);
         let tenths = footprints.chunks(footprints.len().div_ceil(10));
-        let resident: Vec<u64> = tenths.map(|tenth| tenth[tenth.len() - 1].1).collect();
-        // Not `eprintln!`, which the harness hides when a test passes.
-        let line = format!("resident KiB as pods came and went: {resident:?}\n");
-        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+        let resident: Vec<f64> = tenths.map(|tenth| tenth[tenth.len() - 1].1).collect();
+        println!("resident MiB as pods came and went: {resident:.2?}");
         assert_eq!(trace.stop().count(), u64::from(pods) * 2);
     }
 }

@@ -1,11 +1,10 @@
 //! The memory that watching a large cluster adds, against a real API server.
 
-use std::fs;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dnsdrop_tests::kubernetes::ControlPlane;
 use dnsdrop_tests::{Lab, Trace};
 use serde_json::{Value, json};
@@ -71,13 +70,7 @@ fn await_listing(trace: &mut Trace, times: usize) -> Result<()> {
 
 /// Resident now, and at its peak, in MiB.
 fn memory(trace: &Trace) -> Result<[f64; 2]> {
-    let status = fs::read_to_string(format!("/proc/{}/status", trace.process.pid()))?;
-    let mib = |field: &str| -> Result<f64> {
-        let line = status.lines().find_map(|line| line.strip_prefix(field));
-        let kib = line.context("the tracer has ended")?.trim_end_matches("kB");
-        Ok(kib.trim().parse::<f64>()? / 1024.0)
-    };
-    Ok([mib("VmRSS:")?, mib("VmHWM:")?])
+    Ok([trace.process.resident_mib()?, trace.process.peak_mib()?])
 }
 
 /// Each Service has a Deployment's four pods, and an EndpointSlice of them.

@@ -154,17 +154,8 @@ impl Running {
         Ok(threads.flatten().filter_map(time).sum())
     }
 
-    /// The most that it has had resident, start-up included.
     pub fn peak_mib(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid()))?;
-        let kib = status.lines().find_map(|line| {
-            line.strip_prefix("VmHWM:")?
-                .split_whitespace()
-                .next()?
-                .parse::<f64>()
-                .ok()
-        });
-        Ok(kib.context("it has no VmHWM")? / 1024.0)
+        Ok(self.process.peak_mib()?)
     }
 
     /// Ends it, and returns dnsdrop's summary.

@@ -107,6 +107,8 @@ impl Suite<'_> {
             ]);
             // One at a time: these tests change machine-wide settings.
             command.extend(["--include-ignored", "--test-threads=1", "--exact"].map(String::from));
+            // Some print figures, which the harness would hide when they pass.
+            command.push("--show-output".to_owned());
             command.extend(boot.tests);
             let machine = Machine {
                 kernel: &kernel,
