@@ -208,7 +208,7 @@ fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<
     Ok(())
 }
 
-/// Two at a time: a guest keeps little more than one core busy.
+/// Two at a time: a guest keeps one core busy.
 fn run_guests(suite: &Suite, outcomes: &mut Outcomes) {
     thread::scope(|scope| {
         let beside = scope.spawn(|| {

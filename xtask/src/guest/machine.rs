@@ -81,7 +81,9 @@ impl Machine<'_> {
         qemu.current_dir(work)
             .stdin(Stdio::null())
             // Emulation behaves the same everywhere; nested KVM can hang.
-            .args(["-accel", "tcg"])
+            // With a thread for each CPU, QEMU 7.2 now and then runs a breakpoint that the kernel
+            // has already removed while switching a tracepoint, and the guest panics in `int3`.
+            .args(["-accel", "tcg,thread=single"])
             .args(["-cpu", "qemu64", "-smp", "2", "-m", "2048"])
             .args(["-nic", "none", "-nodefaults", "-display", "none"])
             .args(["-no-reboot", "-serial", "file:console"])
