@@ -71,7 +71,14 @@ impl Rulesets {
     pub fn destination_nat(&mut self, key: NamespaceKey, flow: &NewFlow) -> Result<DestinationNat> {
         let ipv6 = flow.tuple.dst.is_ipv6();
         let (found, steady) = self.with(key, ipv6, |history, kernel| {
-            history.ask(kernel, ipv6, |reader| nat::destinations(reader, flow))
+            history.ask(kernel, ipv6, |reader| {
+                let (found, complete) = nat::destinations(reader, flow)?;
+                Ok(DestinationNat {
+                    rules: found.values().map(|stop| describe(reader, stop)).collect(),
+                    targets: found.into_keys().collect(),
+                    complete,
+                })
+            })
         })?;
         Ok(DestinationNat {
             complete: found.complete && steady,

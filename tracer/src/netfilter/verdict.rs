@@ -59,6 +59,8 @@ pub struct SourceNat {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DestinationNat {
     pub targets: Vec<NatTarget>,
+    /// For each target, the first DNAT rule that leads to it.
+    pub rules: Vec<record::Rule>,
     /// False when some rule's target cannot be listed, so that there may be others.
     pub complete: bool,
 }

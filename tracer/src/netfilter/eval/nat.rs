@@ -1,5 +1,6 @@
 //! What the NAT rules would do with a connection that does not exist yet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -11,9 +12,7 @@ use super::walk::Walk;
 use super::{Fact, Ruleset, Stop};
 use crate::netfilter::model::*;
 use crate::netfilter::print::words::interface_pattern;
-use crate::netfilter::{
-    Connection, Conntrack, DestinationNat, NatTarget, NewFlow, Outcome, Socket, Tuple,
-};
+use crate::netfilter::{Connection, Conntrack, NatTarget, NewFlow, Outcome, Socket, Tuple};
 use crate::node::netlink::Struct;
 use crate::record::Hook;
 
@@ -109,7 +108,11 @@ fn out_interface(rule: &Rule, ruleset: &mut dyn Ruleset) -> Option<String> {
     })
 }
 
-pub fn destinations(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<DestinationNat> {
+/// Each target with its rule, and whether those are all.
+pub fn destinations(
+    ruleset: &mut dyn Ruleset,
+    flow: &NewFlow,
+) -> Result<(BTreeMap<NatTarget, Stop>, bool)> {
     let scene = imagine(
         flow,
         if flow.local {
@@ -118,10 +121,7 @@ pub fn destinations(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<Destina
             Hook::Prerouting
         },
     )?;
-    let mut answer = DestinationNat {
-        targets: Vec::new(),
-        complete: true,
-    };
+    let (mut found, mut complete) = (BTreeMap::new(), true);
     for stop in Walk::until_settled(ruleset, scene.clone())?.translations {
         let steps = stop
             .rule
@@ -130,13 +130,15 @@ pub fn destinations(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<Destina
             continue;
         };
         match Walk::new(ruleset, scene.clone(), Arc::clone(&stop.table)).targets(nat, flow) {
-            Some(targets) => answer.targets.extend(targets),
-            None => answer.complete = false,
+            Some(targets) => {
+                for target in targets {
+                    found.entry(target).or_insert_with(|| stop.clone());
+                }
+            }
+            None => complete = false,
         }
     }
-    answer.targets.sort();
-    answer.targets.dedup();
-    Ok(answer)
+    Ok((found, complete))
 }
 
 impl Walk<'_> {
