@@ -12,7 +12,15 @@ pub mod control {
     pub const EPOCH: u32 = 0;
     /// Added to a shifted `struct page` address, gives the page's own. Zero until calibrated.
     pub const PAGE_BASE: u32 = 1;
-    pub const LEN: u32 = 2;
+    /// The [`port_bit`](super::port_bit)s of the ports in the `TUNNEL_PORTS` map.
+    pub const TUNNEL_PORTS: u32 = 2;
+    pub const LEN: u32 = 3;
+}
+
+/// Stands for a port in a one-word filter, which rules out most other ports with no lookup.
+#[inline(always)]
+pub fn port_bit(port: u16) -> u64 {
+    1 << (port & 63)
 }
 
 #[repr(C)]

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Flow, Lookup, Name, NftGeneration, Place, Sender, Witness};
+use crate::{Flow, Lookup, Name, NftGeneration, Place, ProbeReport, QUERY_BYTES, Sender};
 
 /// Room for tunnel headers and a classic 512-byte DNS message, with some to spare.
 pub const PACKET_BYTES: usize = 768;
@@ -34,6 +34,10 @@ pub mod failure_flag {
     pub const WIREGUARD_REFUSED: u32 = 1 << 7;
     /// The packet looks like one of WireGuard's own.
     pub const WIREGUARD_OUTER: u32 = 1 << 8;
+    /// It is to or from a port of a program that holds a tun device.
+    pub const TUNNEL_OUTER: u32 = 1 << 9;
+    /// It is a later fragment of `lookup`'s query or reply, so it has no ports and no DNS header.
+    pub const LATER_FRAGMENT: u32 = 1 << 10;
 }
 
 /// A packet's conntrack entry.
@@ -104,7 +108,7 @@ pub struct Failure {
     pub outer: Flow,
     pub conntrack: Conntrack,
     pub sender: Sender,
-    pub witness: Witness,
+    pub witness: ProbeReport,
     pub nft_generation: NftGeneration,
     /// The lookup that this settled, if its key is not zero.
     pub lookup: Lookup,
@@ -124,6 +128,8 @@ pub struct Failure {
     pub stack: [u64; STACK_FRAMES],
     /// From the IP header on; for a socket error, what was to be sent.
     pub packet: [u8; PACKET_BYTES],
+    /// See [`Failure::query`].
+    pub query: [u8; QUERY_BYTES],
 }
 
 /// A reply reached its client.
@@ -158,8 +164,19 @@ impl Failure {
         &self.packet[..PACKET_BYTES.min(self.captured as usize)]
     }
 
+    /// For a later fragment, its lookup's query from the IP header on.
+    pub fn query(&self) -> Option<&[u8]> {
+        self.has(failure_flag::LATER_FRAGMENT)
+            .then(|| &self.query[..QUERY_BYTES.min(self.lookup.captured as usize)])
+    }
+
     pub fn stack(&self) -> &[u64] {
         &self.stack[..STACK_FRAMES.min(self.frames as usize)]
+    }
+
+    /// What the function probes saw, if they saw this packet.
+    pub fn probe_report(&self) -> Option<&ProbeReport> {
+        (self.witness.actor != crate::actor::NONE).then_some(&self.witness)
     }
 
     pub fn lookup(&self) -> Option<&Lookup> {

@@ -115,7 +115,8 @@ pub struct Place {
     pub name: Name,
 }
 
-/// The key of the map of VPN interfaces, whose value is the namespace's cookie.
+/// The key of the map of VPN interfaces, whose value is the namespace's cookie. The map of tunnel
+/// ports is the same, with a port for the index.
 #[inline(always)]
 pub fn interface_key(netns: u32, ifindex: u32) -> u64 {
     u64::from(netns) << 32 | u64::from(ifindex)

@@ -100,6 +100,10 @@ layout! {
     task_pid: Bytes("task_struct.thread_pid");
     task_files: Bytes("task_struct.files");
     task_cgroups: Bytes("task_struct.cgroups");
+    task_cred: Bytes("task_struct.cred");
+    task_namespaces: Bytes("task_struct.nsproxy");
+    namespaces_mount: Bytes("nsproxy.mnt_ns");
+    mount_ns_inode: Bytes("mnt_namespace.ns.inum");
     files_table: Bytes("files_struct.fdt");
     table_len: Bytes("fdtable.max_fds");
     table_files: Bytes("fdtable.fd");

@@ -8,13 +8,13 @@ mod event;
 mod flow;
 mod layout;
 mod lookup;
+mod probed;
 mod tally;
-mod witness;
 
 pub use config::*;
 pub use event::*;
 pub use flow::*;
 pub use layout::*;
 pub use lookup::*;
+pub use probed::*;
 pub use tally::*;
-pub use witness::*;

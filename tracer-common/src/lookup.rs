@@ -22,6 +22,10 @@ pub struct Sender {
     pub pid: u32,
     /// In the initial PID namespace; zero when the sender is unknown.
     pub global_pid: u32,
+    /// The inode of its mount namespace.
+    pub mount_ns: u32,
+    /// The user that its sockets belong to (the filesystem uid), in the initial user namespace.
+    pub uid: u32,
 }
 
 /// The last components of a cgroup's path, leaf first. They are taken while the sender runs, so
@@ -30,7 +34,7 @@ pub type CgroupNames = [[u8; CGROUP_NAME_BYTES]; CGROUP_LEVELS];
 
 /// The bits of [`Lookup::flags`].
 pub mod lookup_flag {
-    /// A TCP handshake, not a DNS query.
+    /// Not a DNS query: a TCP handshake, or a ping.
     pub const HANDSHAKE: u32 = 1 << 0;
     /// First seen arriving: the client is beyond the traced namespaces.
     pub const FROM_OUTSIDE: u32 = 1 << 1;
@@ -50,6 +54,14 @@ pub mod lookup_flag {
     pub const ICMP_ERROR: u32 = 1 << 8;
     /// So far it has only waited for its next hop's link address.
     pub const QUEUED: u32 = 1 << 9;
+    /// A TCP reset answered it.
+    pub const RESET: u32 = 1 << 10;
+    /// It is followed only because it came from a VPN interface, or went to one.
+    pub const VPN: u32 = 1 << 11;
+    /// An ICMP or ICMPv6 echo request.
+    pub const PING: u32 = 1 << 12;
+    /// The reply is in fragments, and the last has not been seen to reach the client.
+    pub const PARTIAL_REPLY: u32 = 1 << 13;
 }
 
 #[repr(C)]
@@ -75,7 +87,13 @@ pub struct Lookup {
     pub first_dst: Addr,
     pub reply_from: Addr,
     pub sender: Sender,
+    /// For a query over TCP, its connection's key in the `STREAMS` map.
+    pub stream: u64,
     pub flags: u32,
+    /// The packet's mark when last seen.
+    pub mark: u32,
+    /// The size of the reply's whole DNS message, however much of it was captured.
+    pub reply_len: u32,
     pub reply_port: u16,
     /// The flags word of the reply's DNS header.
     pub reply_header: u16,

@@ -19,11 +19,11 @@ mod output;
 mod parse;
 mod payload;
 mod pending;
+mod probed;
 mod report;
 mod scope;
 mod scratch;
 mod sender;
-mod witness;
 mod words;
 
 #[panic_handler]

@@ -12,7 +12,7 @@ use crate::fields::{Device, Skb, at_most};
 use crate::output::{self, Context, now};
 use crate::scratch::{self, Scratch};
 use crate::words;
-use crate::{conntrack, fold, sender, witness};
+use crate::{conntrack, fold, probed, sender};
 
 /// Fills in all that `scratch.failure` still lacks about a dropped packet.
 #[inline(never)]
@@ -37,7 +37,7 @@ pub fn describe_drop(context: Context, scratch: &mut Scratch, skb: Skb) {
     }
     conntrack::describe(skb, &mut failure.conntrack);
     describe_socket(scratch, skb);
-    witness::describe(skb, &mut scratch.failure);
+    probed::describe(skb, &mut scratch.failure);
 
     let failure = &mut scratch.failure;
     // SAFETY: both buffers have the sizes given, and more of the scratch memory follows `packet`.

@@ -2,11 +2,11 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap};
-use tracer_common::{Flow, Name, Place, UDP, interface_key, routine};
+use tracer_common::{Flow, Name, Place, UDP, control, interface_key, port_bit, routine};
 
 use crate::fields::{Device, Skb};
 use crate::parse::{Packet, Role};
-use crate::settings::{CONFIG, REASON_CLASSES, WATCHED_PORTS, get};
+use crate::settings::{CONFIG, REASON_CLASSES, WATCHED_PORTS, controlled, get};
 
 /// The namespaces from `--netns`: inode to cookie, or to zero when that is unknown.
 #[map]
@@ -16,6 +16,10 @@ static TRACED: HashMap<u32, u64> = HashMap::with_max_entries(1024, 0);
 /// listed here, by both sides, as they are found.
 #[map]
 static VPN_INTERFACES: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1024, 0);
+
+/// The ports of the programs that hold tun devices.
+#[map]
+static TUNNEL_PORTS: HashMap<u64, u64> = HashMap::with_max_entries(1024, 0);
 
 const ARPHRD_PPP: u16 = 512;
 /// tun, ovpn, WireGuard and xfrm interfaces have no link layer.
@@ -52,6 +56,19 @@ pub fn is_watched(port: u16) -> bool {
 #[inline(always)]
 pub fn has_watched_port(flow: &Flow) -> bool {
     is_watched(flow.dport) | is_watched(flow.sport)
+}
+
+#[inline(always)]
+pub fn has_tunnel_port(flow: &Flow, place: &Place) -> bool {
+    controlled(control::TUNNEL_PORTS) & (port_bit(flow.sport) | port_bit(flow.dport)) != 0
+        && (is_tunnel_port(flow.dport, place) || is_tunnel_port(flow.sport, place))
+}
+
+#[inline(never)]
+fn is_tunnel_port(port: u16, place: &Place) -> bool {
+    // SAFETY: the value is copied at once.
+    unsafe { TUNNEL_PORTS.get(interface_key(place.netns, port.into())) }
+        .is_some_and(|&cookie| cookie == 0 || cookie == place.cookie)
 }
 
 #[inline(always)]

@@ -43,7 +43,9 @@ fn is_among_first_files(file: File) -> bool {
 #[inline(always)]
 pub fn describe_current(sender: &mut Sender, named: &mut [u64; 2], buffer: &mut CgroupNames) {
     words::clear(sender);
-    let Some(process) = Task::current().leader() else {
+    let thread = Task::current();
+    (sender.mount_ns, sender.uid) = (thread.mount_namespace(), thread.uid());
+    let Some(process) = thread.leader() else {
         return;
     };
     sender.global_pid = (bpf_get_current_pid_tgid() >> 32) as u32;

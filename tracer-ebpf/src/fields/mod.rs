@@ -14,8 +14,12 @@ pub use probe::ProbeRegs;
 pub use skb::Skb;
 pub use task::{CgroupNode, File, Regs, Task};
 
-/// A pointer whose type the verifier knows. Loading through it needs no helper, and a bad address
-/// reads as zero.
+/// A pointer whose type the verifier knows, so loading through it needs no helper.
+///
+/// One that was loaded from a struct is safe: the verifier either keeps our null check or has a bad
+/// address read as zero. A hook's own argument has neither guard on some kernels (CVE-2025-21852),
+/// so make this only of an argument that the kernel has itself dereferenced before the hook. Give
+/// any other to [`peek`].
 #[derive(Clone, Copy, PartialEq)]
 pub struct Typed(*const u8);
 
@@ -27,7 +31,7 @@ impl Typed {
 
     #[inline(always)]
     fn load<T: Copy>(self, offset: u32) -> T {
-        // SAFETY: the verifier checks the offset against BTF, and the JIT catches faults.
+        // SAFETY: the verifier checks the offset against BTF, and see the type's comment.
         unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
     }
 

@@ -199,6 +199,17 @@ impl Neighbour {
 pub struct Sock(pub Typed);
 
 impl Sock {
+    /// The address of the namespace of the socket at `address`; zero if that cannot be read.
+    #[inline(always)]
+    pub fn net_at(address: u64) -> u64 {
+        // Kernels that know the address may be null allow no arithmetic on it before this test.
+        if address == 0 {
+            0
+        } else {
+            peek(address, offset!(sk_net))
+        }
+    }
+
     #[inline(always)]
     pub fn net(self) -> Option<Net> {
         self.0.follow(offset!(sk_net)).map(Net)

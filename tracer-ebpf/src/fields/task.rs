@@ -89,6 +89,21 @@ impl Task {
         Name([self.0.load(offset), self.0.load(offset + 8)])
     }
 
+    #[inline(always)]
+    pub fn uid(self) -> u32 {
+        let cred = self.0.follow(offset!(task_cred));
+        cred.map_or(0, |cred| cred.load(offset!(cred_fsuid)))
+    }
+
+    /// The inode of its mount namespace; zero while it exits.
+    #[inline(always)]
+    pub fn mount_namespace(self) -> u32 {
+        self.0
+            .follow(offset!(task_namespaces))
+            .and_then(|namespaces| namespaces.follow(offset!(namespaces_mount)))
+            .map_or(0, |mount| mount.load(offset!(mount_ns_inode)))
+    }
+
     /// Its id in the PID namespace with this inode; zero if it is not inside that.
     #[inline(always)]
     pub fn id_in(self, namespace: u32) -> u32 {

@@ -109,6 +109,7 @@ fn advance(scratch: &Scratch, lookup: &mut Lookup, skb: Skb, way: Way) {
     if packet.flow.dst != lookup.latest.dst && !lookup.has(MANY_SERVERS) {
         words::copy(&mut lookup.translated_in, &lookup.last);
     }
+    lookup.mark = skb.mark();
     words::copy(&mut lookup.last, place);
     words::copy(&mut lookup.latest, &packet.flow);
     // Once unwrapped on this node, it keeps the outer packet that brought it.
@@ -122,7 +123,7 @@ fn advance(scratch: &Scratch, lookup: &mut Lookup, skb: Skb, way: Way) {
 fn begin(scratch: &mut Scratch, skb: Skb, way: Way, wire_key: u64, counted: bool) -> u64 {
     let (lookup, packet) = (&mut scratch.pending.lookup, &scratch.packet);
     lookup.key = Id::of(packet).query_key(&lookup.asked);
-    lookup.started = now();
+    (lookup.started, lookup.mark) = (now(), skb.mark());
     words::copy(&mut lookup.last, &lookup.home);
     words::copy(&mut lookup.translated_in, &lookup.home);
     words::copy(&mut lookup.latest, &packet.flow);

@@ -34,7 +34,7 @@ pub fn seen(context: Context, scratch: &mut Scratch, device: Device, way: Way) {
     } else {
         (DNS_REPLY, 1)
     };
-    lookup.replied = now();
+    (lookup.replied, lookup.reply_len) = (now(), packet.data_len);
 
     let arriving = way == Way::Arriving;
     let home = scratch.pending.lookup.home.netns == lookup.home.netns

@@ -13,7 +13,7 @@ use crate::pending::{self, Id};
 use crate::scratch::{self, Scratch};
 use crate::settings::controlled;
 use crate::words;
-use crate::{conntrack, fold, report, scope, sender, witness};
+use crate::{conntrack, fold, probed, report, scope, sender};
 
 #[btf_tracepoint(function = "kfree_skb")]
 pub fn on_drop(context: BtfTracePointContext) -> i32 {
@@ -30,21 +30,23 @@ pub fn on_drop(context: BtfTracePointContext) -> i32 {
                 0
             };
             failure.flags = 0;
+            // Often null, so never `Typed`.
             let receiver = if enabled!(has_socket) {
-                Typed::new(context.arg(3)).map(Sock)
+                context.arg(3)
             } else {
-                None
+                0
             };
             dropped(context.as_ptr(), scratch, skb, receiver);
         });
     }
-    witness::forget(skb);
+    probed::forget(skb);
     0
 }
 
 /// The story of a drop whose reason, location and first flags are in `scratch.failure`.
+/// `receiver` is the address of the socket that it was for, or zero.
 #[inline(always)]
-pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) {
+pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: u64) {
     let on_vpn = locate(scratch, skb, receiver);
     let is_located = scratch.failure.place.netns != 0;
     if is_located && !scope::is_traced(&scratch.failure.place, &mut scratch.traced) {
@@ -86,7 +88,7 @@ pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: Opti
 
 /// Finds the namespace and the interface, and says whether that is a VPN's.
 #[inline(always)]
-fn locate(scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) -> bool {
+fn locate(scratch: &mut Scratch, skb: Skb, receiver: u64) -> bool {
     let place = &mut scratch.failure.place;
     if let Some((device, net)) = skb.device() {
         net.locate(place);
@@ -97,8 +99,8 @@ fn locate(scratch: &mut Scratch, skb: Skb, receiver: Option<Sock>) -> bool {
     place.ifindex = 0;
     if let Some(net) = skb.socket().and_then(Sock::net) {
         net.locate(place);
-    } else if let Some(net) = receiver.and_then(Sock::net) {
-        net.locate(place);
+    } else if let net @ 1.. = Sock::net_at(receiver) {
+        Net::locate_at(net, place);
     } else {
         Net::locate_at(
             skb.dst().map_or(0, |dst| Device::net_at(dst.device())),
@@ -129,6 +131,10 @@ fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool) -> bool {
     }
     if packet.role == Role::WireGuard {
         scratch.failure.flags |= WIREGUARD_OUTER;
+    }
+    if !enabled!(ports_only) && scope::has_tunnel_port(&packet.flow, &scratch.failure.place) {
+        scratch.failure.flags |= TUNNEL_OUTER;
+        return true;
     }
     if !enabled!(ports_only)
         && (enabled!(all)

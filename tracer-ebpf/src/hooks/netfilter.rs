@@ -6,13 +6,13 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use tracer_common::actor;
 
 use crate::fields::{ProbeRegs, peek};
-use crate::witness;
+use crate::probed;
 
 macro_rules! entries {
     ($($program:ident: $actor:ident, skb in $argument:ident;)+) => {$(
         #[kprobe]
         pub fn $program(context: ProbeContext) -> u32 {
-            witness::enter(actor::$actor, ProbeRegs::new(context.as_ptr()).$argument(), 0);
+            probed::enter(actor::$actor, ProbeRegs::new(context.as_ptr()).$argument(), 0);
             0
         }
     )+};
@@ -30,13 +30,13 @@ entries! {
 #[kprobe]
 pub fn enter_nftables(context: ProbeContext) -> u32 {
     let regs = ProbeRegs::new(context.as_ptr());
-    witness::enter(actor::NFTABLES, peek(regs.first(), 0), regs.second());
+    probed::enter(actor::NFTABLES, peek(regs.first(), 0), regs.second());
     0
 }
 
 #[kretprobe]
 pub fn leave_hook(context: RetProbeContext) -> u32 {
-    witness::leave(ProbeRegs::new(context.as_ptr()).result() as u32);
+    probed::leave(ProbeRegs::new(context.as_ptr()).result() as u32);
     0
 }
 
@@ -44,12 +44,12 @@ pub fn leave_hook(context: RetProbeContext) -> u32 {
 #[kprobe]
 pub fn enter_verdict(context: ProbeContext) -> u32 {
     let regs = ProbeRegs::new(context.as_ptr());
-    witness::enter_expression(regs.first(), regs.second());
+    probed::enter_expression(regs.first(), regs.second());
     0
 }
 
 #[kretprobe]
 pub fn leave_verdict(_: RetProbeContext) -> u32 {
-    witness::leave_expression();
+    probed::leave_expression();
     0
 }

@@ -17,6 +17,8 @@ const EPERM: i64 = 1;
 /// From a prohibit route, and from a blackhole route.
 const EACCES: i64 = 13;
 const EINVAL: i64 = 22;
+/// No source address or port is to be had.
+const EADDRNOTAVAIL: i64 = 99;
 const ENETUNREACH: i64 = 101;
 const EHOSTUNREACH: i64 = 113;
 const AF_INET: u16 = 2;
@@ -47,7 +49,10 @@ pub fn on_syscall_exit(context: BtfTracePointContext) -> i32 {
             };
             output::send(context.as_ptr(), &event, size_of::<Errno>());
         }
-    } else if matches!(errno, EPERM | EACCES | EINVAL | ENETUNREACH | EHOSTUNREACH) {
+    } else if matches!(
+        errno,
+        EPERM | EACCES | EINVAL | EADDRNOTAVAIL | ENETUNREACH | EHOSTUNREACH
+    ) {
         scratch::with(Slot::Syscall, |scratch| {
             refused(context.as_ptr(), scratch, regs, errno as u32)
         });

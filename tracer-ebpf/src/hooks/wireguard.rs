@@ -33,7 +33,7 @@ pub fn on_consume(context: BtfTracePointContext) -> i32 {
             let failure = &mut scratch.failure;
             (failure.location, failure.reason, failure.flags) =
                 (0, 0, failure_flag::WIREGUARD_REFUSED);
-            dropped(context.as_ptr(), scratch, skb, None);
+            dropped(context.as_ptr(), scratch, skb, 0);
         });
     }
     0

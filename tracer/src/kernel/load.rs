@@ -99,7 +99,7 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     };
     Ok(Kernel {
         buffer: Buffer::open(&mut hooks.ebpf, options)?,
-        node_tables: NodeTables::take(&mut hooks.ebpf)?,
+        node_tables: NodeTables::take(&mut hooks.ebpf, &tables)?,
         names: Names { symbols, reasons },
         hooks,
         tables,

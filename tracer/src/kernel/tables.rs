@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, MapError, PerCpuArray};
 use tracer_common::{
-    CgroupNames, Counters, Group, Pending, Slot, control, interface_key, until_nul,
+    CgroupNames, Counters, Group, Pending, Slot, control, interface_key, port_bit, until_nul,
 };
 
 use super::sys::each_entry;
@@ -26,6 +26,12 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &st
     T::try_from(map).with_context(|| {
         format!("the kernel object's map {name} has changed; run `cargo xtask ebpf`")
     })
+}
+
+/// A second handle on an array, for another thread.
+fn share(array: &Array<MapData, u64>) -> Result<Array<MapData, u64>> {
+    let descriptor = array.map().fd().as_fd().try_clone_to_owned()?;
+    Ok(Map::Array(MapData::from_fd(descriptor)?).try_into()?)
 }
 
 type Table<V> = HashMap<MapData, u64, Plain<V>>;
@@ -112,12 +118,16 @@ impl Tables {
 pub struct NodeTables {
     traced: HashMap<MapData, u32, u64>,
     vpn_interfaces: HashMap<MapData, u64, u64>,
+    tunnel_ports: HashMap<MapData, u64, u64>,
+    control: Array<MapData, u64>,
     cgroups: Table<CgroupNames>,
 }
 
 impl NodeTables {
-    pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
+    pub(super) fn take(ebpf: &mut Ebpf, tables: &Tables) -> Result<Self> {
         Ok(Self {
+            tunnel_ports: take(ebpf, "TUNNEL_PORTS")?,
+            control: share(&tables.control)?,
             traced: take(ebpf, "TRACED")?,
             vpn_interfaces: take(ebpf, "VPN_INTERFACES")?,
             cgroups: take(ebpf, "CGROUPS")?,
@@ -139,6 +149,27 @@ impl NodeTables {
         let _ = self
             .vpn_interfaces
             .insert(interface_key(inode, ifindex), cookie, 0);
+    }
+
+    /// Puts in scope the drops of UDP and TCP packets to or from this port in that namespace.
+    pub fn note_tunnel_port(&mut self, inode: u32, cookie: u64, port: u16) {
+        let key = interface_key(inode, port.into());
+        if let Err(error) = self.tunnel_ports.insert(key, cookie, 0) {
+            log::debug!("no room for tunnel port {port}: {error}");
+        }
+        self.publish_tunnel_ports();
+    }
+
+    pub fn forget_tunnel_port(&mut self, inode: u32, port: u16) {
+        let _ = self.tunnel_ports.remove(&interface_key(inode, port.into()));
+        self.publish_tunnel_ports();
+    }
+
+    fn publish_tunnel_ports(&mut self) {
+        let keys = self.tunnel_ports.keys().flatten();
+        let filter = keys.fold(0, |filter, key| filter | port_bit(key as u16));
+        // The index is within the array.
+        let _ = self.control.set(control::TUNNEL_PORTS, filter, 0);
     }
 
     /// The end of the path of a cgroup that a sender was in. It starts with `/` if it is whole.

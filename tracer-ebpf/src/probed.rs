@@ -2,12 +2,12 @@
 //!
 //! The functions nest: NAT calls nftables, and a reject sends its own packet through the hooks
 //! before it returns. So each CPU has a small stack. It is a ring, which rights itself after a
-//! missed return. A task that is preempted or moved loses its witness, and never gets another's.
+//! missed return. A task that is preempted or moved loses its report, and never gets another's.
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
-use tracer_common::{Failure, NftGeneration, ProbeState, UNKNOWN_RULE, Witness, actor};
+use tracer_common::{Failure, NftGeneration, ProbeReport, ProbeState, UNKNOWN_RULE, actor};
 
 use crate::fields::{Device, Net, Skb, peek};
 use crate::output::now;
@@ -89,7 +89,7 @@ pub fn enter(actor: u32, skb: u64, chain: u64) -> Option<()> {
 pub fn leave(verdict: u32) -> Option<()> {
     let calls = calls()?;
     let call = current(calls)?;
-    // NAT passes on the verdict of its chain, which is the better witness.
+    // NAT passes on the verdict of its chain, which says more.
     let passed_on = call.actor == u64::from(actor::NAT) && calls.refused.skb == call.skb;
     if verdict & NF_VERDICT_MASK == NF_DROP && !passed_on {
         (calls.refused, calls.refused_at) = (*call, now());
@@ -152,7 +152,7 @@ pub fn describe(skb: Skb, failure: &mut Failure) {
     };
     failure.witness.actor = actor::NONE;
     if enabled!(probes) {
-        testify(skb.address(), &mut failure.witness);
+        report(skb.address(), &mut failure.witness);
     }
 }
 
@@ -175,7 +175,7 @@ fn armed() -> Option<&'static ProbeState> {
 }
 
 #[inline(always)]
-fn testify(skb: u64, into: &mut Witness) {
+fn report(skb: u64, into: &mut ProbeReport) {
     let (Some(layout), Some(calls)) = (armed(), calls()) else {
         return;
     };

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The values of [`Witness::actor`].
+/// The values of [`ProbeReport::actor`].
 pub mod actor {
     pub const NONE: u32 = 0;
     pub const NFTABLES: u32 = 1;
@@ -19,7 +19,7 @@ pub const UNKNOWN_RULE: u64 = u64::MAX;
 /// The part of netfilter that dropped a packet.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Witness {
+pub struct ProbeReport {
     pub actor: u32,
     /// Whether its function returned `NF_DROP`. If not, it was still running when the packet was freed.
     pub returned: u32,
@@ -28,6 +28,8 @@ pub struct Witness {
     pub chain: u64,
     pub rule: u64,
 }
+
+pub type Witness = ProbeReport;
 
 /// Whether the probes are armed, and where nftables keeps things. It is a map's value, not a
 /// constant: nftables may be a module that is loaded after tracing has begun.
