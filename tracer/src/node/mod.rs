@@ -16,7 +16,10 @@ pub mod processes;
 pub mod procfs;
 pub mod routes;
 pub mod tc;
+pub mod tun;
 pub mod wireguard;
+pub mod wireguard_go;
+pub mod xfrm;
 
 pub use namespaces::{Changes, Namespace, Node, Selection};
 pub use netns::{NetnsId, cookies_work, resolve};

@@ -9,18 +9,29 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ipnet::IpNet;
+use jiff::Timestamp;
 
 use super::netlink::{Ask, Attributes, Builder, Netlink, Struct};
 
 const WG_CMD_GET_DEVICE: u8 = 0;
 const WGDEVICE_A_IFINDEX: u16 = 1;
+const WGDEVICE_A_LISTEN_PORT: u16 = 6;
 const WGDEVICE_A_PEERS: u16 = 8;
 const WGPEER_A_PUBLIC_KEY: u16 = 1;
 const WGPEER_A_ENDPOINT: u16 = 4;
 const WGPEER_A_LAST_HANDSHAKE_TIME: u16 = 6;
+const WGPEER_A_RX_BYTES: u16 = 7;
+const WGPEER_A_TX_BYTES: u16 = 8;
 const WGPEER_A_ALLOWEDIPS: u16 = 9;
 const WGALLOWEDIP_A_IPADDR: u16 = 2;
 const WGALLOWEDIP_A_CIDR_MASK: u16 = 3;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Device {
+    /// Zero until the interface is up.
+    pub port: u16,
+    pub peers: Vec<Peer>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Peer {
@@ -29,7 +40,11 @@ pub struct Peer {
     pub endpoint: Option<SocketAddr>,
     /// `None` if there has never been one.
     pub handshake_age: Option<Duration>,
+    pub last_handshake: Option<Timestamp>,
     pub allowed: Vec<IpNet>,
+    /// Of UDP payload, handshakes and keepalives included.
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
 }
 
 /// The peer that WireGuard would choose for an address: the one with the longest matching prefix.
@@ -47,8 +62,12 @@ pub fn peer_for(peers: &[Peer], address: IpAddr) -> Option<&Peer> {
         .max_by_key(|peer| longest(peer))
 }
 
-/// Call this only for a WireGuard interface: otherwise the question could load the module.
 pub fn peers(link: u32) -> Option<Vec<Peer>> {
+    device(link).map(|device| device.peers)
+}
+
+/// Call this only for a WireGuard interface: otherwise the question could load the module.
+pub fn device(link: u32) -> Option<Device> {
     let mut netlink = Netlink::new(netlink_sys::protocols::NETLINK_GENERIC);
     let mut ask =
         |family: u16, command: u8, ask, question: Builder, each: &mut dyn FnMut(Attributes)| {
@@ -73,9 +92,11 @@ pub fn peers(link: u32) -> Option<Vec<Peer>> {
         },
     )?;
 
-    let mut peers: Vec<Peer> = Vec::new();
+    let (mut port, mut peers) = (0, Vec::<Peer>::new());
     let device = Builder::default().bytes(WGDEVICE_A_IFINDEX, &link.to_ne_bytes());
     let answered = ask(family?, WG_CMD_GET_DEVICE, Ask::All, device, &mut |reply| {
+        let stated = reply.bytes(WGDEVICE_A_LISTEN_PORT);
+        port = stated.and_then(|port| Struct(port).u16(0)).unwrap_or(port);
         for peer in reply.nested(WGDEVICE_A_PEERS).list().filter_map(peer) {
             match peers.last_mut() {
                 // A long list of addresses goes on in the next message.
@@ -85,13 +106,12 @@ pub fn peers(link: u32) -> Option<Vec<Peer>> {
         }
     });
     netlink.wipe();
-    answered.map(|()| peers)
+    answered.map(|()| Device { port, peers })
 }
 
 fn peer(attributes: Attributes) -> Option<Peer> {
-    let handshake = attributes
-        .bytes(WGPEER_A_LAST_HANDSHAKE_TIME)
-        .and_then(|time| Struct(time).u64(0));
+    let number = |kind| Struct(attributes.bytes(kind)?).u64(0);
+    let handshake = number(WGPEER_A_LAST_HANDSHAKE_TIME);
     let allowed = attributes.nested(WGPEER_A_ALLOWEDIPS).list();
     Some(Peer {
         key: STANDARD.encode(attributes.bytes(WGPEER_A_PUBLIC_KEY)?),
@@ -101,6 +121,9 @@ fn peer(attributes: Attributes) -> Option<Peer> {
                 .elapsed()
                 .unwrap_or_default()
         }),
+        last_handshake: handshake.and_then(handshake_time),
+        sent_bytes: number(WGPEER_A_TX_BYTES).unwrap_or(0),
+        received_bytes: number(WGPEER_A_RX_BYTES).unwrap_or(0),
         allowed: allowed
             .filter_map(|net| {
                 IpNet::new(
@@ -111,6 +134,11 @@ fn peer(attributes: Attributes) -> Option<Peer> {
             })
             .collect(),
     })
+}
+
+/// Zero stands for never.
+pub(super) fn handshake_time(seconds: u64) -> Option<Timestamp> {
+    Timestamp::from_second(seconds.try_into().ok().filter(|&seconds| seconds != 0)?).ok()
 }
 
 fn socket_address(bytes: &[u8]) -> Option<SocketAddr> {
