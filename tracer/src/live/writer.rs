@@ -156,6 +156,7 @@ impl<S: Sink> Writer<S> {
             totals,
             resolvers: figures.resolvers,
             askers,
+            tunnels: Vec::new(),
         }
     }
 }

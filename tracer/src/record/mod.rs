@@ -7,12 +7,14 @@ pub mod filter;
 mod run;
 #[cfg(test)]
 pub mod samples;
+mod tunnels;
 mod values;
 
 pub use ends::*;
 pub use event::*;
 pub use filter::Filter;
 pub use run::*;
+pub use tunnels::*;
 pub use values::*;
 
 use jiff::Timestamp;

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Netns, Pod};
+use super::{Netns, Pod, TunnelStats};
 
 /// The first record of a capture, and of each of its segments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +98,8 @@ pub struct Stats {
     pub resolvers: Vec<ResolverStats>,
     /// Who asks most, busiest first.
     pub askers: Vec<Asker>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tunnels: Vec<TunnelStats>,
 }
 
 #[skip_serializing_none]

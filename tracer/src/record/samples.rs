@@ -91,6 +91,35 @@ pub fn stats(second: u32) -> Stats {
     .unwrap()
 }
 
+/// With OpenVPN in the pod of [`forwarding_drop`], and WireGuard on the node.
+pub fn stats_with_tunnels(second: u32) -> Stats {
+    let (bytes, dropped) = (2000 * second, forwarding_drop());
+    let [laptop, phone] = ["L", "P"].map(|letter| letter.repeat(43) + "=");
+    let tunnels = json!([
+        {
+            "kind": "wireguard", "interface": "wg0", "netns": {"inode": 1, "name": "host"}, "ports": [51820],
+            "mtu": 1420, "sent_bytes": 900 * bytes, "received_bytes": bytes, "peer_count": 2,
+            "peers": [
+                {
+                    "key": laptop, "endpoint": "203.0.113.7:40112", "allowed": ["10.8.0.0/24"],
+                    "last_handshake": "2026-01-31T12:03:30Z", "sent_bytes": 930 * bytes, "received_bytes": 2 * bytes,
+                },
+                {"key": phone, "endpoint": "192.0.2.9:51820", "sent_bytes": 296},
+            ],
+        },
+        {
+            "kind": "tun", "interface": "tun0", "netns": dropped.netns, "pod": dropped.pod, "ports": [1194],
+            "program": {"pid": 811, "name": "openvpn"}, "mtu": 1500, "received_bytes": 204,
+            "errors": {"rx_dropped": 2}, "failures": 3, "peer_count": 1,
+            "peers": [{"endpoint": "198.51.100.20:50211", "sent_bytes": 80, "received_bytes": 356, "failures": 3}],
+        },
+    ]);
+    Stats {
+        tunnels: from_value(tunnels).unwrap(),
+        ..stats(second)
+    }
+}
+
 pub fn summary(node: &str, recorded: u64) -> Summary {
     from_value(json!({
         "time": "2026-01-31T12:05:00Z", "node": node, "seen": recorded, "recorded": recorded,

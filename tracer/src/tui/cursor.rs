@@ -1,6 +1,7 @@
 //! A selection that stays on its row, and in its place on the screen, as the list changes.
 
 use super::model::ResolverId;
+use super::tunnels::TunnelId;
 use crate::findings::GroupId;
 
 /// What identifies a row.
@@ -10,6 +11,7 @@ pub enum Key {
     Record(u64),
     Pod(String),
     Resolver(ResolverId),
+    Tunnel(TunnelId),
 }
 
 #[derive(Clone, Debug, Default)]

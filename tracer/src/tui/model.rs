@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Pace;
 use super::query::Query;
+use super::tunnels::Tunnels;
 use crate::findings::{Findings, GroupId, Tally};
 use crate::output::phrases;
 use crate::record::capture::Line;
@@ -71,6 +72,7 @@ pub struct Model {
     /// By pod, or by namespace where there is no pod.
     pub pods: BTreeMap<String, PodRow>,
     pub resolvers: BTreeMap<ResolverId, Resolver>,
+    pub tunnels: Tunnels,
     /// The time of the latest record.
     pub now: Timestamp,
 }
@@ -186,6 +188,7 @@ impl Model {
     }
 
     fn add_stats(&mut self, stats: Stats) {
+        self.tunnels.add(&stats.node, stats.time, stats.tunnels);
         for latest in stats.resolvers {
             let id = (stats.node.clone(), latest.address);
             if self.resolvers.len() == MAX_RESOLVERS && !self.resolvers.contains_key(&id) {

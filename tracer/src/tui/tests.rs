@@ -13,11 +13,12 @@ use crate::record::{Event, Record, samples};
 use crate::text::is_unsafe;
 
 /// The keys that lead to each screen.
-const SCREENS: [(&str, &str); 9] = [
+const SCREENS: [(&str, &str); 10] = [
     ("findings", ""),
     ("records", "2"),
     ("pods", "3"),
     ("resolvers", "4"),
+    ("tunnels", "5jjj"),
     ("drilled", "j\n"),
     ("detail", "j\n\n"),
     ("help", "?"),
@@ -38,7 +39,7 @@ fn incident() -> App {
     records.pop();
     app(records
         .into_iter()
-        .chain((14..30).map(|second| Record::Stats(samples::stats(second)))))
+        .chain((14..30).map(|second| Record::Stats(samples::stats_with_tunnels(second)))))
 }
 
 fn press(app: &mut App, keys: &str) {
@@ -221,6 +222,43 @@ fn filters_apply_as_they_are_typed() {
 }
 
 #[test]
+fn a_tunnel_leads_to_its_own_records_and_can_be_filtered() {
+    for (keys, rows) in [
+        ("5", 5),
+        ("5\n", 1),
+        ("5j\n", 1),
+        ("5jj\n", 0),
+        ("5/wg0", 3),
+        ("5/pppp", 1),
+        ("5/forwarding", 2),
+    ] {
+        let mut app = incident();
+        press(&mut app, keys);
+        assert_eq!(app.rows().len(), rows, "{keys:?}");
+    }
+}
+
+#[test]
+fn a_long_message_takes_one_row_and_is_whole_in_the_status() {
+    let mut app = incident();
+    app.set_log(vec![crate::output::status::Message {
+        level: log::Level::Warn,
+        text: "this kernel has no kprobes. ".repeat(8) + "Last word.",
+    }]);
+    let shown = screen(&mut app);
+    let rows: Vec<_> = shown
+        .lines()
+        .filter(|row| row.contains("kprobes"))
+        .collect();
+    assert!(
+        matches!(rows[..], [row] if row.ends_with("… s for more")),
+        "{shown}"
+    );
+    press(&mut app, "s");
+    assert!(screen(&mut app).contains("word."));
+}
+
+#[test]
 fn export_writes_what_is_shown_and_replaces_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let mut app = incident();
@@ -264,8 +302,12 @@ proptest! {
     #![proptest_config(samples::seeded(24))]
 
     #[test]
-    fn hostile_names_and_stray_keys_leave_the_screen_whole(name in samples::hostile_text(), keys in "[1-4jkgG/ s?x\n\x1b\x06]{12}") {
-        let mut app = app([Record::Header(samples::header(&name, "10.0.0.1")), samples::named(&name).into()]);
+    fn hostile_names_and_stray_keys_leave_the_screen_whole(name in samples::hostile_text(), keys in "[1-5jkgG/ s?x\n\x1b\x06]{12}") {
+        let mut stats = samples::stats_with_tunnels(1);
+        stats.tunnels[0].interface = Some(name.clone());
+        stats.tunnels[0].peers[0].key = Some(name.clone());
+        stats.tunnels[1].errors.insert(name.clone(), 1);
+        let mut app = app([Record::Header(samples::header(&name, "10.0.0.1")), Record::Stats(stats), samples::named(&name).into()]);
         for key in keys.chars() {
             press(&mut app, &key.to_string());
             let screen = screen(&mut app);

@@ -1,6 +1,7 @@
 //! Prometheus metrics. Every label has a bounded number of values, and none holds a query name.
 
 mod server;
+mod tunnels;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -73,6 +74,7 @@ pub struct Metrics {
     /// The resolvers that have labels of their own.
     resolvers: FxHashMap<SocketAddr, Histogram>,
     other_latency: Option<Histogram>,
+    tunnels: Arc<tunnels::Tunnels>,
 }
 
 impl Default for Metrics {
@@ -91,7 +93,10 @@ impl Default for Metrics {
             Unit::Seconds,
             latency.clone(),
         );
+        let tunnels = Arc::<tunnels::Tunnels>::default();
+        registry.register_collector(Box::new(Arc::clone(&tunnels)));
         let metrics = Self {
+            tunnels,
             build: add(
                 &mut registry,
                 "build_info",
@@ -146,6 +151,7 @@ impl Metrics {
             Record::Summary(summary) => self.set_totals(&summary.totals),
             Record::Stats(stats) => {
                 self.set_totals(&stats.totals);
+                self.tunnels.set(&stats.tunnels);
                 for resolver in &stats.resolvers {
                     if self.admit(resolver.address) {
                         let labels = labels([("resolver", &resolver.address.to_string())]);
@@ -265,6 +271,30 @@ mod tests {
             );
         }
         assert!(!text.contains("example.test"));
+    }
+
+    #[test]
+    fn tunnels_and_peers_have_series_while_they_last() {
+        let mut metrics = Metrics::default();
+        metrics.add(&Record::Stats(samples::stats_with_tunnels(20)));
+        let text = encode(&metrics.registry);
+        let phone = format!(r#"tunnel="wg0",netns="host",peer="{}=""#, "P".repeat(43));
+        for line in [
+            r#"info{tunnel="tun0",netns="vpn/openvpn-0",kind="tun",program="openvpn"} 1"#,
+            r#"bytes_total{tunnel="wg0",netns="host",direction="received"} 40000"#,
+            r#"errors_total{tunnel="tun0",netns="vpn/openvpn-0",error="rx_dropped"} 2"#,
+            r#"failures_total{tunnel="tun0",netns="vpn/openvpn-0"} 3"#,
+            &format!(r#"peer_bytes_total{{{phone},direction="sent"}} 296"#),
+            &format!("peer_last_handshake_timestamp_seconds{{{phone}}} 0"),
+        ] {
+            let line = format!("dnsdrop_tunnel_{line}");
+            assert!(
+                text.lines().any(|other| other == line),
+                "no {line} in {text}"
+            );
+        }
+        metrics.add(&Record::Stats(samples::stats(21)));
+        assert!(!encode(&metrics.registry).contains("tunnel"));
     }
 
     #[test]

@@ -8,12 +8,14 @@ use crate::findings::GroupId;
 use crate::record::{Event, Kind};
 use crate::tui::cursor::{Cursor, Key};
 use crate::tui::model::{Entry, Kept, ResolverId};
+use crate::tui::tunnels::{Row, Selection};
 
-pub const TABS: [(&str, View); 4] = [
+pub const TABS: [(&str, View); 5] = [
     ("Findings", View::Findings),
     ("Records", View::Records(Scope::All)),
     ("Pods", View::Pods),
     ("Resolvers", View::Resolvers),
+    ("Tunnels", View::Tunnels),
 ];
 
 #[derive(Clone, Debug)]
@@ -22,6 +24,7 @@ pub enum View {
     Records(Scope),
     Pods,
     Resolvers,
+    Tunnels,
     Detail(Arc<Kept>),
     Status,
     Help,
@@ -42,6 +45,7 @@ pub enum Scope {
     Finding(GroupId, String),
     Pod(String),
     Resolver(ResolverId),
+    Tunnel(Box<Selection>),
 }
 
 impl Scope {
@@ -51,6 +55,7 @@ impl Scope {
             Self::All => true,
             Self::Finding(id, _) => entry.group == Some(*id),
             Self::Pod(name) => entry.owner.as_ref() == Some(name),
+            Self::Tunnel(selection) => selection.holds(event),
             Self::Resolver((node, address)) => {
                 let mut ends = [
                     event.first_destination(),
@@ -126,6 +131,14 @@ impl App {
                     .map(|(id, _)| Key::Resolver(id.clone()))
                     .collect()
             }
+            View::Tunnels => {
+                let tunnels = &self.unfiltered().tunnels;
+                let mut ids = tunnels.ids();
+                if !self.query.is_empty() {
+                    ids.retain(|id| tunnels.row(id).is_some_and(|row| self.shows_tunnel(&row)));
+                }
+                ids.into_iter().map(Key::Tunnel).collect()
+            }
             View::Detail(_) | View::Status | View::Help => Vec::new(),
         }
     }
@@ -144,8 +157,32 @@ impl App {
             )),
             Key::Pod(name) => View::Records(Scope::Pod(name.clone())),
             Key::Resolver(id) => View::Records(Scope::Resolver(id.clone())),
+            Key::Tunnel(id) => {
+                let selection = self.unfiltered().tunnels.row(id)?.selection();
+                View::Records(Scope::Tunnel(Box::new(selection)))
+            }
             Key::Record(serial) => View::Detail(Arc::clone(&self.shown().entry(*serial)?.kept)),
         })
+    }
+
+    /// A filter leaves the tunnels and peers that it names, and those of its records.
+    fn shows_tunnel(&self, row: &Row) -> bool {
+        let (tunnel, selection) = (row.tunnel, row.selection());
+        let crossing = Event {
+            node: Some(row.node.to_owned()),
+            netns: Some(tunnel.netns.clone()),
+            pod: tunnel.pod.clone(),
+            process: tunnel.program.clone(),
+            out_interface: Some(tunnel.name().to_owned()),
+            dst: row.peer.and_then(|peer| Some(peer.endpoint?.ip())),
+            explanation: row.peer.map(|peer| peer.name()),
+            ..Event::new(Kind::Answer, self.now())
+        };
+        self.query.matches_event(&crossing)
+            || self
+                .shown()
+                .entries()
+                .any(|entry| selection.holds(&entry.kept.event))
     }
 
     /// A filter leaves the resolvers that it names, and those that its records were sent to.

@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::prose::Prose;
 use super::span;
 use super::table::fit;
+use crate::output::status::Message;
 use crate::text::{counted, safe, thousands};
 use crate::tui::app::{App, TABS, View};
 use crate::tui::{Pace, theme};
@@ -105,8 +106,16 @@ pub fn level_style(level: Level) -> Style {
 /// What stands above the footer: a message, or what the view leaves out.
 pub fn notice(app: &App, width: u16) -> Vec<Line<'static>> {
     let mut prose = Prose::new(width.into());
+    // A message from the log is there in full, so here it gets one row.
+    let (logged, own) = match &app.notice {
+        Some(message) if app.log.contains(message) => (Some(message), None),
+        other => (None, other.as_ref()),
+    };
+    prose
+        .lines
+        .extend(logged.map(|message| one_row(message, width.into())));
     let mut say = |text: &str, style| prose.hanging(Span::raw(" "), Span::raw(" "), text, style);
-    if let Some(message) = &app.notice {
+    if let Some(message) = own {
         say(&message.text, level_style(message.level));
     }
     if app.not_shown > 0 {
@@ -129,6 +138,19 @@ pub fn notice(app: &App, width: u16) -> Vec<Line<'static>> {
     }
     prose.lines.truncate(3);
     prose.lines
+}
+
+fn one_row(message: &Message, width: usize) -> Line<'static> {
+    const MORE: &str = " s for more";
+    let (text, style) = (
+        format!(" {}", safe(&message.text)),
+        level_style(message.level),
+    );
+    if text.width() <= width {
+        return Line::from(span(&text, style));
+    }
+    let start = fit(&text, width.saturating_sub(MORE.len()), false);
+    Line::from(vec![span(&start, style), span(MORE, theme::FAINT)])
 }
 
 pub fn footer(frame: &mut Frame, area: Rect, app: &App) {
@@ -157,7 +179,9 @@ pub fn footer(frame: &mut Frame, area: Rect, app: &App) {
     let hints = [
         match app.page().view {
             View::Records(_) => Some(("Enter", "detail")),
-            View::Findings | View::Pods | View::Resolvers => Some(("Enter", "records")),
+            View::Findings | View::Pods | View::Resolvers | View::Tunnels => {
+                Some(("Enter", "records"))
+            }
             View::Detail(_) | View::Status | View::Help => Some(("↑↓", "scroll")),
         },
         (app.pages.len() > 1)

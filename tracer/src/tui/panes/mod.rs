@@ -11,6 +11,7 @@ mod resolvers;
 mod sparkline;
 mod status;
 mod table;
+mod tunnels;
 mod way;
 
 use ratatui::Frame;
@@ -64,6 +65,7 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
         View::Records(scope) => records::draw(frame, body, app, scope, list),
         View::Pods => pods::draw(frame, body, app, list),
         View::Resolvers => resolvers::draw(frame, body, app, list),
+        View::Tunnels => tunnels::draw(frame, body, app, list),
         View::Detail(kept) => scrolling(
             frame,
             body,

@@ -26,6 +26,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, scope: &Scope, list: List)
         Scope::All => "Records".to_owned(),
         Scope::Finding(_, name) | Scope::Pod(name) => format!("Records of {name}"),
         Scope::Resolver((_, address)) => format!("Records of {address}"),
+        Scope::Tunnel(selection) => format!("Records of {}", selection.name()),
     };
     let Some(selected) = list.selected.and_then(|index| event(&list.rows[index])) else {
         let mut prose = status::quiet(app, inner_width(area));
