@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::shell::Run;
@@ -38,6 +38,24 @@ pub fn build(cargo: &mut Command) -> Result<Artifacts> {
     Ok(Artifacts(executables.collect()))
 }
 
+/// The names of the tests that a test binary selects with these arguments.
+pub fn list_tests(binary: &Path, arguments: &[String]) -> Result<Vec<String>> {
+    let list = Command::new(binary).arg("--list").args(arguments).read()?;
+    let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
+    Ok(names.map(str::to_owned).collect())
+}
+
+/// The test harness calls it a success when a filter matches nothing.
+pub fn ensure_each_matches(filter: &[String], names: &[String]) -> Result<()> {
+    for part in filter {
+        ensure!(
+            names.iter().any(|name| name.contains(part)),
+            "no test that would run has `{part}` in its name"
+        );
+    }
+    Ok(())
+}
+
 impl Artifacts {
     pub fn program(&self, name: &str) -> Result<&Path> {
         self.find(name, false)
@@ -53,5 +71,19 @@ impl Artifacts {
         Ok(&found
             .with_context(|| format!("cargo built no `{name}`"))?
             .path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_filter_that_matches_nothing_is_an_error() {
+        let names = list_tests(&std::env::current_exe().unwrap(), &[]).unwrap();
+        let filter = ["artifacts::", "no_such_test"].map(String::from);
+        ensure_each_matches(&filter[..1], &names).unwrap();
+        let error = ensure_each_matches(&filter, &names).unwrap_err();
+        assert!(error.to_string().contains("`no_such_test`"), "{error}");
     }
 }

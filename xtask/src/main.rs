@@ -19,7 +19,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Job {
-    /// Lint everything and run every test, on a fresh kernel object and the release binary
+    /// Lint everything and run every test, on the release binary
     Test(test::Args),
     /// Only install what the tests need, so that plain `cargo test` can run them
     Setup,

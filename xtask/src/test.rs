@@ -1,9 +1,9 @@
 //! Everything that CI checks.
 //!
 //! Compiling is most of the cost, so unit tests, incidents, guests and packages all use the
-//! one release build, and downloads go on while it runs.
+//! one release build, and downloads go on while it runs. That build holds the committed kernel
+//! object, as everything that ships does.
 
-use std::path::Path;
 use std::time::Instant;
 use std::{env, thread};
 
@@ -27,7 +27,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Step {
-    /// Whether the committed kernel object is stale; rustfmt, clippy and cargo check
+    /// The kernel programs build; rustfmt, clippy and cargo check
     Lint,
     /// Unit tests
     Unit,
@@ -37,12 +37,14 @@ enum Step {
     Packages,
     /// Incidents under Debian's kernels
     Guests,
+    /// Incidents with real firewall managers, container engines and IPsec, in guests. Only when named
+    Real,
 }
 
 impl Args {
     fn wants(&self, step: Step) -> bool {
         match (&self.only[..], &self.filter[..]) {
-            ([], []) => true,
+            ([], []) => step != Step::Real,
             ([], _) => matches!(step, Step::Unit | Step::Incidents),
             (only, _) => only.contains(&step),
         }
@@ -70,28 +72,27 @@ impl Outcomes {
         self.failed += usize::from(result.is_err());
         result.ok()
     }
-
-    fn not_run(&mut self, name: &str, why: &str) {
-        self.lines.push(format!("{name:<33}NOT RUN: {why}"));
-    }
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
     let mut outcomes = Outcomes::default();
     let built = thread::scope(|scope| {
-        // The kernel object comes first, and may need apt as well.
-        let object = outcomes.step("kernel object", ebpf::build)?;
+        // With a stale object, the tests would say nothing of today's kernel programs.
+        outcomes.step("committed object", ebpf::check_fresh)?;
+        if args.wants(Step::Lint) {
+            // It comes before the tools, since it may need apt as well.
+            outcomes.step("kernel programs", ebpf::build);
+        }
         let tools = scope.spawn(|| install_tools(args));
         if args.wants(Step::Lint) {
-            outcomes.step("committed object", ebpf::check_fresh);
             outcomes.step("rustfmt", rustfmt);
             outcomes.step("clippy and check", clippy);
         }
         if args.only == [Step::Lint] {
             return None;
         }
-        let built = outcomes.step("build", || build(&object));
+        let built = outcomes.step("build", build);
         outcomes.step("waiting for tools", || {
             tools.join().expect("set-up does not panic")
         })?;
@@ -111,20 +112,23 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn install_tools(args: &Args) -> Result<()> {
-    if args.wants(Step::Unit) || args.wants(Step::Incidents) || args.wants(Step::Guests) {
+    let tests = [Step::Unit, Step::Incidents, Step::Guests, Step::Real];
+    if tests.into_iter().any(|step| args.wants(step)) {
         setup::for_tests()?;
     }
     if args.wants(Step::Guests) {
         Kernel::get(Series::V6_1)?;
         Kernel::get(Series::V6_12)?;
     }
+    if args.wants(Step::Real) {
+        setup::real_programs()?;
+    }
     Ok(())
 }
 
-fn build(object: &Path) -> Result<Artifacts> {
+fn build() -> Result<Artifacts> {
     let mut cargo = release::command("build", Arch::NATIVE)?;
-    cargo.args(["--workspace", "--bins", "--tests"]);
-    artifacts::build(cargo.env("DNSDROP_BPF_OBJECT", object))
+    artifacts::build(cargo.args(["--workspace", "--bins", "--tests"]))
 }
 
 fn rustfmt() -> Result<()> {
@@ -179,6 +183,11 @@ fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<
     let tests = built.0.iter().filter(|built| built.is_test);
     let (slow, quick): (Vec<_>, Vec<_>) = tests.partition(|test| test.path == incidents);
 
+    if !args.filter.is_empty() {
+        outcomes.step("filter", || {
+            artifacts::ensure_each_matches(&args.filter, &runnable(args, built)?)
+        });
+    }
     if args.wants(Step::Unit) {
         outcomes.step("unit tests", || {
             let results: Vec<_> = quick.iter().map(|test| run(test, &["--quiet"])).collect();
@@ -196,16 +205,41 @@ fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<
     if args.wants(Step::Packages) {
         outcomes.step("packages", || dist::try_packages(product));
     }
+    let suite = Suite {
+        product,
+        tests: incidents,
+        filter: &args.filter,
+        timeout: guest::TIMEOUT,
+    };
     if args.wants(Step::Guests) {
-        let suite = Suite {
-            product,
-            tests: incidents,
-            filter: &args.filter,
-            timeout: guest::TIMEOUT,
-        };
         run_guests(&suite, outcomes);
     }
+    if args.wants(Step::Real) {
+        outcomes.step("real programs", || suite.run_real());
+    }
     Ok(())
+}
+
+/// The names of all the tests that the chosen steps can run.
+fn runnable(args: &Args, built: &Artifacts) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for test in built.0.iter().filter(|built| built.is_test) {
+        let ignored = artifacts::list_tests(&test.path, &["--ignored".to_owned()])?;
+        let runs = |name: &String| match test.name.as_str() {
+            "incidents" => {
+                args.wants(Step::Guests)
+                    || args.wants(Step::Real) && guest::is_real(name)
+                    || args.wants(Step::Incidents) && !ignored.contains(name)
+            }
+            _ => args.wants(Step::Unit) && !ignored.contains(name),
+        };
+        names.extend(
+            artifacts::list_tests(&test.path, &[])?
+                .into_iter()
+                .filter(runs),
+        );
+    }
+    Ok(names)
 }
 
 /// Two at a time: a guest keeps one core busy.
@@ -216,11 +250,8 @@ fn run_guests(suite: &Suite, outcomes: &mut Outcomes) {
             outcomes.step("Linux 6.12", || suite.run(Series::V6_12));
             outcomes
         });
-        // Mirrors drop a release some time after its support ends.
-        match suite.filter.is_empty().then(|| Kernel::get(Series::V5_10)) {
-            Some(Ok(_)) => _ = outcomes.step("Linux 5.10", || suite.run(Series::V5_10)),
-            Some(Err(error)) => outcomes.not_run("Linux 5.10", &format!("{error:#}")),
-            None => {}
+        if suite.filter.is_empty() {
+            outcomes.step("Linux 5.10", || suite.run(Series::V5_10));
         }
         outcomes.step("Linux 6.1", || suite.run(Series::V6_1));
         let beside = beside.join().expect("a step does not panic");

@@ -1,6 +1,7 @@
 #!/bin/busybox sh
 # A guest's first process. It lays a throw-away overlay over the host's read-only root, and runs
-# /job/run there. /settings gives MODULES (the kernel's module folder on the host) and INIT.
+# /job/run there. /settings gives MODULES (the kernel's module folder on the host), INIT, and LAYER
+# (whether there is a tree of further programs).
 set -e
 /bin/busybox --install -s /bin
 . /settings
@@ -9,9 +10,15 @@ for module in /modules/*; do insmod "$module"; done
 ninep=trans=virtio,version=9p2000.L,msize=512000
 mkdir /host /scratch /new
 mount -t 9p -o $ninep,ro,cache=loose host /host
+lower=/host
+if $LAYER; then
+    mkdir /layer
+    mount -t 9p -o $ninep,ro,cache=loose layer /layer
+    lower=/layer:/host
+fi
 mount -t tmpfs -o mode=755 tmpfs /scratch
 mkdir /scratch/upper /scratch/work
-mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work overlay /new
+mount -t overlay -o lowerdir=$lower,upperdir=/scratch/upper,workdir=/scratch/work overlay /new
 cd /new
 
 modules=lib/modules/$(uname -r)

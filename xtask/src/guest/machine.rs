@@ -20,6 +20,8 @@ pub struct Machine<'a> {
     pub kernel: &'a Kernel,
     /// Whether PID 1 is systemd.
     pub systemd: bool,
+    /// A tree to lay over the root, so that its programs appear to be installed.
+    pub layer: Option<&'a Path>,
     pub timeout: Duration,
     /// Put before each line of its output, to tell it from a guest that runs beside it.
     pub prefix: &'a str,
@@ -65,7 +67,10 @@ impl Machine<'_> {
         let init = if self.systemd { "systemd" } else { "none" };
         fs::write(
             tree.join("settings"),
-            format!("MODULES={modules} INIT={init}\n"),
+            format!(
+                "MODULES={modules} INIT={init} LAYER={}\n",
+                self.layer.is_some()
+            ),
         )?;
         fs::write(tree.join("init"), include_str!("init.sh"))?;
         fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
@@ -97,6 +102,13 @@ impl Machine<'_> {
                 "-virtfs",
                 "local,path=job,mount_tag=job,security_model=none",
             ]);
+        if let Some(layer) = self.layer {
+            // QEMU reads a doubled comma as a comma.
+            let path = layer.to_string_lossy().replace(',', ",,");
+            qemu.arg("-virtfs").arg(format!(
+                "local,path={path},mount_tag=layer,security_model=none,readonly=on"
+            ));
+        }
         qemu
     }
 

@@ -6,15 +6,15 @@ mod plan;
 
 use std::env;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 pub use kernel::{Kernel, Series};
 use machine::Machine;
+pub use plan::is_real;
 
-use crate::shell::{Run, cargo, root, target_dir, test_settings, timed};
+use crate::shell::{cargo, root, target_dir, test_settings, timed};
 use crate::{artifacts, dist, setup};
 
 #[derive(clap::Args)]
@@ -30,6 +30,9 @@ pub struct Args {
     /// Make systemd the command's PID 1
     #[arg(long, requires = "command")]
     systemd: bool,
+    /// Give the command the programs of the `real` tests, such as Docker and firewalld
+    #[arg(long, requires = "command")]
+    real: bool,
     /// Give up on a guest after this many seconds
     #[arg(long, default_value_t = TIMEOUT.as_secs())]
     timeout: u64,
@@ -40,21 +43,26 @@ pub const TIMEOUT: Duration = Duration::from_secs(1800);
 pub fn run(args: &Args) -> Result<()> {
     let timeout = Duration::from_secs(args.timeout);
     if !args.command.is_empty() {
+        let layer = args.real.then(setup::real_programs).transpose()?;
         return args.kernel.iter().try_for_each(|&series| {
             let machine = Machine {
                 kernel: &Kernel::get(series)?,
                 systemd: args.systemd,
+                layer: layer.as_deref(),
                 timeout,
                 prefix: "",
             };
             machine.run(&env::current_dir()?, &args.command)
         });
     }
-    let product = artifacts::build(cargo().args(["build", "--package", "dnsdrop"]))?;
-    let tests = artifacts::build(cargo().args(["test", "--no-run", "--package", "dnsdrop-tests"]))?;
+    // The whole workspace, so that the dependencies have the features of other debug builds.
+    let built =
+        artifacts::build(cargo().args(["build", "--workspace", "--bins", "--test", "incidents"]))?;
+    let names = artifacts::list_tests(built.test("incidents")?, &[])?;
+    artifacts::ensure_each_matches(&args.filter, &names)?;
     let suite = Suite {
-        product: product.program("dnsdrop")?,
-        tests: tests.test("incidents")?,
+        product: built.program("dnsdrop")?,
+        tests: built.test("incidents")?,
         filter: &args.filter,
         timeout,
     };
@@ -72,18 +80,24 @@ pub struct Suite<'a> {
 
 impl Suite<'_> {
     pub fn run(&self, series: Series) -> Result<()> {
-        let list = Command::new(self.tests)
-            .arg("--list")
-            .args(self.filter)
-            .read()?;
-        let names: Vec<String> = list
-            .lines()
-            .filter_map(|line| Some(line.strip_suffix(": test")?.to_owned()))
-            .collect();
+        let names = artifacts::list_tests(self.tests, self.filter)?;
         let boots = match self.filter {
             [] => plan::standard(series, &names)?,
             _ => plan::boots(names.iter()),
         };
+        self.boot(series, boots)
+    }
+
+    /// Runs the tests in modules named `real`.
+    pub fn run_real(&self) -> Result<()> {
+        let names = artifacts::list_tests(self.tests, self.filter)?;
+        self.boot(
+            Series::V6_12,
+            plan::boots(names.iter().filter(|name| plan::is_real(name))),
+        )
+    }
+
+    fn boot(&self, series: Series, boots: Vec<plan::Boot>) -> Result<()> {
         ensure!(
             !boots.is_empty(),
             "no test to run under Linux {}",
@@ -110,9 +124,14 @@ impl Suite<'_> {
             // Some print figures, which the harness would hide when they pass.
             command.push("--show-output".to_owned());
             command.extend(boot.tests);
+            let layer = boot
+                .has_real_programs
+                .then(setup::real_programs)
+                .transpose()?;
             let machine = Machine {
                 kernel: &kernel,
                 systemd: boot.systemd,
+                layer: layer.as_deref(),
                 timeout: self.timeout,
                 prefix: &format!("[{}] ", series.name()),
             };

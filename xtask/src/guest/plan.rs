@@ -26,11 +26,22 @@ const PLACES: &[(&str, &[Series])] = &[
 /// A kubelet changes the whole machine, so each of these tests gets a guest of its own.
 const KUBELET: &str = "kubelet::guest::";
 
+/// Whether a test runs real firewall managers, container engines or IPsec daemons. Those are too
+/// slow for CI, and each gets a guest of its own too.
+pub fn is_real(name: &str) -> bool {
+    name.split("::").any(|module| module == "real")
+}
+
+fn runs_alone(name: &str) -> bool {
+    name.contains(KUBELET) || is_real(name)
+}
+
 /// The tests of one boot.
 #[derive(Debug, PartialEq)]
 pub struct Boot {
     pub tests: Vec<String>,
     pub has_kubelet: bool,
+    pub has_real_programs: bool,
     pub systemd: bool,
 }
 
@@ -47,18 +58,20 @@ pub fn standard(series: Series, all: &[String]) -> Result<Vec<Boot>> {
         Some((_, kernels)) => kernels.contains(&series),
         None => name.contains("guest::") && series != V5_10,
     };
-    Ok(boots(all.iter().filter(runs_here)))
+    Ok(boots(
+        all.iter().filter(|name| !is_real(name)).filter(runs_here),
+    ))
 }
 
 /// Shares `tests` out among as few boots as they allow.
 pub fn boots<'a>(tests: impl Iterator<Item = &'a String>) -> Vec<Boot> {
-    let (alone, together): (Vec<_>, Vec<_>) =
-        tests.cloned().partition(|name| name.contains(KUBELET));
+    let (alone, together): (Vec<_>, Vec<_>) = tests.cloned().partition(|name| runs_alone(name));
     std::iter::once(together)
         .chain(alone.into_iter().map(|name| vec![name]))
         .filter(|tests| !tests.is_empty())
         .map(|tests| Boot {
             has_kubelet: tests[0].contains(KUBELET),
+            has_real_programs: is_real(&tests[0]),
             systemd: needs_systemd(&tests[0]),
             tests,
         })
@@ -66,7 +79,7 @@ pub fn boots<'a>(tests: impl Iterator<Item = &'a String>) -> Vec<Boot> {
 }
 
 fn needs_systemd(name: &str) -> bool {
-    name.contains(KUBELET) && name.contains("systemd")
+    runs_alone(name) && name.contains("systemd")
 }
 
 #[cfg(test)]
@@ -84,5 +97,24 @@ mod tests {
         let boots = boots(names.map(String::from).iter());
         let shape: Vec<_> = boots.iter().map(|b| (b.tests.len(), b.systemd)).collect();
         assert_eq!(shape, [(2, false), (1, false), (1, true)]);
+    }
+
+    #[test]
+    fn only_a_module_named_real_gets_the_real_programs() {
+        let names = [
+            "a::unreal::x",
+            "a::real_rules",
+            "a::real::x",
+            "real::systemd::x",
+        ];
+        let boots = boots(names.map(String::from).iter());
+        let shape: Vec<_> = boots
+            .iter()
+            .map(|b| (b.tests.len(), b.has_real_programs, b.systemd))
+            .collect();
+        assert_eq!(
+            shape,
+            [(2, false, false), (1, true, false), (1, true, true)]
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Debian packages.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -35,7 +36,52 @@ pub fn install(packages: &[&str]) -> Result<()> {
 
 /// Unpacks packages into `folder` without installing them, so that no service starts.
 pub fn unpack(folder: &Path, packages: &[&str]) -> Result<()> {
-    with_fresh_lists(|| Archive::default().unpack(folder, packages))
+    unless_there(folder, packages, || {
+        Archive::default().unpack(folder, packages)
+    })
+}
+
+/// Unpacks packages, and all that they need and this machine lacks, as a tree to lay over its root.
+pub fn unpack_layer(folder: &Path, packages: &[&str]) -> Result<()> {
+    unless_there(folder, packages, || {
+        let plan = Archive::default()
+            .command("apt-get")
+            .args(["--simulate", "install", "--no-install-recommends"])
+            .args(packages)
+            .read()?;
+        let needed = plan
+            .lines()
+            .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        let all: BTreeSet<_> = needed.chain(packages.iter().copied()).collect();
+        Archive::default().unpack(folder, &Vec::from_iter(all))?;
+        // These are links into /usr, which a folder of the same name would hide.
+        for merged in ["bin", "lib", "sbin"].map(|name| folder.join(name)) {
+            if merged.exists() {
+                let mut copy = Command::new("cp");
+                copy.arg("--archive")
+                    .arg(&merged)
+                    .arg(folder.join("usr"))
+                    .run()?;
+                fs::remove_dir_all(merged)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Has `fill` make `folder` anew, unless it was made of these very packages.
+fn unless_there(folder: &Path, packages: &[&str], fill: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (stamp, list) = (folder.join(".packages"), packages.join("\n"));
+    if fs::read_to_string(&stamp).is_ok_and(|made_of| made_of == list) {
+        return Ok(());
+    }
+    with_fresh_lists(|| {
+        if folder.exists() {
+            fs::remove_dir_all(folder)?;
+        }
+        fill()
+    })?;
+    Ok(fs::write(stamp, list)?)
 }
 
 /// Unpacks the package that `meta_package` stands for, from this Debian release or from `suite`.

@@ -17,9 +17,12 @@ const TEST_PACKAGES: &[&str] = &[
     "busybox-static",
     "conntrack",
     "curl",
+    "dbus-daemon",
+    "dbus-system-bus-common",
     "dnsmasq-base",
     "ethtool",
     "g++",
+    "golang-go",
     "iproute2",
     "ipset",
     "iptables",
@@ -27,6 +30,12 @@ const TEST_PACKAGES: &[&str] = &[
     "ipvsadm",
     "jq",
     "libcap2-bin",
+    // The next five are for unbound and nsd.
+    "libevent-2.1-7",
+    "libfstrm0",
+    "libnghttp2-14",
+    "libprotobuf-c1",
+    "libpython3.11",
     "man-db",
     "musl-tools",
     "nftables",
@@ -40,27 +49,53 @@ const TEST_PACKAGES: &[&str] = &[
     "tmux",
     "tshark",
     "util-linux",
+    "wireguard-go",
     "wireguard-tools",
+];
+
+/// Name servers, unpacked into the cache's `resolvers/`. systemd-resolved needs the
+/// libsystemd-shared of its own version.
+const RESOLVERS: &[&str] = &["libsystemd-shared", "nsd", "systemd-resolved", "unbound"];
+
+/// What a guest for the `real` tests appears to have installed.
+const REAL_PACKAGES: &[&str] = &[
+    "aardvark-dns",
+    "docker.io",
+    "fail2ban",
+    "firewalld",
+    "libstrongswan-standard-plugins",
+    "netavark",
+    "podman",
+    "runc",
+    "strongswan-charon",
+    "strongswan-swanctl",
+    "systemd-resolved",
+    "ufw",
 ];
 
 pub fn for_tests() -> Result<()> {
     apt::install(TEST_PACKAGES)?;
+    apt::unpack(&cache_dir().join("resolvers"), RESOLVERS)?;
     kubernetes().map(drop)
+}
+
+/// The tree that guests of the `real` tests lay over their root.
+pub fn real_programs() -> Result<PathBuf> {
+    let layer = cache_dir().join("real");
+    apt::unpack_layer(&layer, REAL_PACKAGES)?;
+    Ok(layer)
 }
 
 /// Kubernetes, etcd, CoreDNS and Helm in the cache's `k8s/bin`, which it returns. Debian's packages
 /// that would start a service are only unpacked, into its `unpacked/`.
 pub fn kubernetes() -> Result<PathBuf> {
-    let unpacked = cache_dir().join("unpacked");
-    if !unpacked.exists() {
-        let packages = [
-            "containerd",
-            "runc",
-            "containernetworking-plugins",
-            "prometheus",
-        ];
-        apt::unpack(&unpacked, &packages)?;
-    }
+    let packages = [
+        "containerd",
+        "runc",
+        "containernetworking-plugins",
+        "prometheus",
+    ];
+    apt::unpack(&cache_dir().join("unpacked"), &packages)?;
     let packages = [
         "kubernetes-server=1.34",
         "kubernetes-node=1.34",
