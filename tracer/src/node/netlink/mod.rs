@@ -7,7 +7,7 @@ mod structs;
 use std::net::IpAddr;
 
 pub use attributes::{Attributes, Builder};
-pub use socket::{Ask, Netlink};
+pub use socket::{Ask, Netlink, until_whole};
 pub use structs::{Struct, c_string};
 
 impl Attributes<'_> {
@@ -43,15 +43,18 @@ pub fn ask_routing<T>(
     attributes: Builder,
     mut read: impl FnMut(Struct, Attributes) -> Option<T>,
 ) -> std::io::Result<Vec<T>> {
-    let mut found = Vec::new();
     let request = [header, &attributes.0].concat();
-    Netlink::new(netlink_sys::protocols::NETLINK_ROUTE).ask(kind, ask, &request, |reply| {
-        let parts = reply.split_at_checked(header.len());
-        found.extend(
-            parts.and_then(|(header, attributes)| read(Struct(header), Attributes(attributes))),
-        );
-    })?;
-    Ok(found)
+    let mut netlink = Netlink::new(netlink_sys::protocols::NETLINK_ROUTE);
+    until_whole(|| {
+        let mut found = Vec::new();
+        netlink.ask(kind, ask, &request, |reply| {
+            let parts = reply.split_at_checked(header.len());
+            found.extend(
+                parts.and_then(|(header, attributes)| read(Struct(header), Attributes(attributes))),
+            );
+        })?;
+        Ok(found)
+    })
 }
 
 pub fn family(address: IpAddr) -> u8 {

@@ -3,7 +3,7 @@
 use std::io;
 
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
 };
 use netlink_sys::Socket;
 
@@ -35,7 +35,8 @@ impl Netlink {
         }
     }
 
-    /// Sends a request and hands over the body of each reply.
+    /// Sends a request and hands over the body of each reply. A list that changed while it was
+    /// read fails with [`io::ErrorKind::Interrupted`]: see [`until_whole`].
     pub fn ask(
         &mut self,
         kind: u16,
@@ -62,25 +63,15 @@ impl Netlink {
         );
         socket.send(&request, 0)?;
         self.buffer.reserve(BUFFER_LEN);
+        let mut replies = Replies::default();
         loop {
             self.buffer.clear();
             // The kernel answers within the call that asks or reads, so there is never a wait.
             socket.recv(&mut self.buffer, libc::MSG_DONTWAIT)?;
-            let mut rest = self.buffer.as_slice();
-            while !rest.is_empty() {
-                let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
-                if [NLMSG_DONE, NLMSG_ERROR].contains(&message.message_type()) {
-                    // Only a socket with nothing left to read is used again.
-                    self.socket = Some(socket);
-                    return match Struct(message.payload()).u32(0).map_or(0, u32::cast_signed) {
-                        0.. => Ok(()),
-                        negative => Err(io::Error::from_raw_os_error(negative.wrapping_neg())),
-                    };
-                }
-                each(message.payload());
-                rest = rest
-                    .get((message.length() as usize).next_multiple_of(4)..)
-                    .unwrap_or_default();
+            if let Some(result) = replies.read(&self.buffer, &mut each)? {
+                // Only a socket with nothing left to read is used again.
+                self.socket = Some(socket);
+                return result;
             }
         }
     }
@@ -107,5 +98,117 @@ impl Netlink {
                 each(*family, Attributes(attributes));
             }
         })
+    }
+}
+
+/// The replies to one request.
+#[derive(Default)]
+struct Replies {
+    /// The kernel flags one message of a list that has changed, which may then lack entries.
+    interrupted: bool,
+}
+
+impl Replies {
+    /// Reads a batch, and gives the request's result if that was the last.
+    fn read(
+        &mut self,
+        mut batch: &[u8],
+        each: &mut impl FnMut(&[u8]),
+    ) -> io::Result<Option<io::Result<()>>> {
+        while !batch.is_empty() {
+            let message = NetlinkBuffer::new_checked(batch).map_err(io::Error::other)?;
+            self.interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
+            if [NLMSG_DONE, NLMSG_ERROR].contains(&message.message_type()) {
+                let code = Struct(message.payload()).u32(0).map_or(0, u32::cast_signed);
+                return Ok(Some(match code {
+                    ..0 => Err(io::Error::from_raw_os_error(code.wrapping_neg())),
+                    _ if self.interrupted => Err(io::Error::new(
+                        io::ErrorKind::Interrupted,
+                        "the list kept changing while it was read",
+                    )),
+                    _ => Ok(()),
+                }));
+            }
+            each(message.payload());
+            batch = batch
+                .get((message.length() as usize).next_multiple_of(4)..)
+                .unwrap_or_default();
+        }
+        Ok(None)
+    }
+}
+
+/// Reads a list again, a few times, while changes interrupt it. `read` must start afresh each time.
+pub fn until_whole<T, E: Interruption>(mut read: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+    const ATTEMPTS: usize = 10;
+    for _ in 1..ATTEMPTS {
+        match read() {
+            Err(error) if error.is_interruption() => {}
+            result => return result,
+        }
+    }
+    read()
+}
+
+pub trait Interruption {
+    fn is_interruption(&self) -> bool;
+}
+
+impl Interruption for io::Error {
+    fn is_interruption(&self) -> bool {
+        self.kind() == io::ErrorKind::Interrupted
+    }
+}
+
+impl Interruption for anyhow::Error {
+    fn is_interruption(&self) -> bool {
+        self.downcast_ref().is_some_and(io::Error::is_interruption)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(kind: u16, flags: u16, value: u32) -> Vec<u8> {
+        let mut bytes = [[0; HEADER_LEN].as_slice(), &value.to_ne_bytes()].concat();
+        let mut header = NetlinkBuffer::new(&mut bytes);
+        header.set_length(HEADER_LEN as u32 + 4);
+        header.set_message_type(kind);
+        header.set_flags(flags);
+        bytes
+    }
+
+    /// A list of one entry, in two batches with these flags.
+    fn list(entry: u32, flags: [u16; 2]) -> io::Result<Vec<u32>> {
+        let (mut replies, mut found) = (Replies::default(), Vec::new());
+        let mut keep = |body: &[u8]| found.extend(Struct(body).u32(0));
+        assert!(
+            replies
+                .read(&message(libc::RTM_NEWLINK, flags[0], entry), &mut keep)?
+                .is_none()
+        );
+        replies
+            .read(&message(NLMSG_DONE, flags[1], 0), &mut keep)?
+            .unwrap()?;
+        Ok(found)
+    }
+
+    #[test]
+    fn an_interrupted_list_is_read_again() {
+        let mut attempts = [[NLM_F_DUMP_INTR, 0], [0, NLM_F_DUMP_INTR], [0, 0]]
+            .into_iter()
+            .zip(1..);
+        let found = until_whole(|| {
+            let (flags, entry) = attempts.next().unwrap();
+            anyhow::Context::context(list(entry, flags), "cannot list")
+        });
+        assert_eq!(found.unwrap(), [3]);
+    }
+
+    #[test]
+    fn a_list_that_never_holds_still_is_an_error() {
+        let error = until_whole(|| list(1, [NLM_F_DUMP_INTR, 0])).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::Interrupted);
     }
 }
