@@ -6,20 +6,27 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::eval::{self, Freed, Ruleset, Stop};
+use super::history::was_in_force;
 use super::model::{Ending, Op, Set, Table};
 use super::owner::{Owner, service_without_endpoints};
-use super::read::Reader;
-use super::{Outcome, Subject, Verdict, observed, print};
+use super::read::{Movement, Reader};
+use super::{Outcome, Reroute, Subject, Verdict, observed, print};
 use crate::record::{self, Hook, Netfilter, RuleEvidence};
 
 /// A record stays small, however many rules are in doubt.
 const MAX_CANDIDATES: usize = 16;
+/// Each counter costs a request.
+const MAX_COUNTED: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Answer {
     pub suspects: Vec<Suspect>,
     pub hook: Option<Hook>,
     pub could_pass: bool,
+    pub reroute: Option<Reroute>,
+    /// The rules may have let the packet pass, and nothing shows that one of them freed it. That a
+    /// suspect is the only one then proves nothing.
+    unproven: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +44,8 @@ impl Answer {
         freed: Freed,
         time: Instant,
     ) -> Result<Self> {
+        // Rules that are known to have come after the drop cannot have counted it.
+        let trusts_counters = was_in_force(reader.snapshot(), subject, freed, time) != Some(false);
         let evaluation = eval::evaluate(reader, subject, freed)?;
         if let Some(stop) = observed::rule(reader, subject, &evaluation.culprits)? {
             let mut verdict = Suspect::new(reader, &stop, time).verdict;
@@ -47,17 +56,36 @@ impl Answer {
                     unused: false,
                 }],
                 hook: Some(stop.hook),
-                could_pass: false,
+                ..Self::default()
             });
         }
-        let suspects = evaluation
-            .culprits
-            .iter()
+        let mut culprits: Vec<_> = evaluation.culprits.iter().collect();
+        let mut unproven = evaluation.passes && !freed.by_rules() && freed != Freed::AtQueue;
+        let is_in_doubt = evaluation.passes || culprits.len() > 1;
+        if is_in_doubt && culprits.len() <= MAX_COUNTED && trusts_counters {
+            let mut counted: Vec<_> = culprits
+                .iter()
+                .map(|&stop| (stop, reader.movement(stop, time)))
+                .collect();
+            let were_reset = counted
+                .iter()
+                .any(|(_, movement)| *movement == Movement::Reset);
+            counted.retain(|(_, movement)| *movement != Movement::Still);
+            // If one of them must have done it and none counted it, they came after the drop.
+            if !were_reset && (evaluation.passes || !counted.is_empty()) {
+                unproven &= !matches!(counted[..], [(_, Movement::Rose)]);
+                culprits = counted.into_iter().map(|(stop, _)| stop).collect();
+            }
+        }
+        let suspects = culprits
+            .into_iter()
             .take(MAX_CANDIDATES)
             .map(|stop| Suspect::new(reader, stop, time))
             .collect();
         Ok(Self {
             suspects,
+            unproven,
+            reroute: evaluation.reroute,
             hook: evaluation.hook,
             could_pass: evaluation.could_pass,
         })
@@ -83,7 +111,7 @@ impl Answer {
             .any(|own| identity(own) == identity(suspect))
     }
 
-    /// With `changed`, not even a sole suspect is named as the culprit.
+    /// With `changed`, or when unproven, not even a sole suspect is named as the culprit.
     pub fn into_verdict(mut self, changed: bool) -> Verdict {
         let at = record::Rule {
             hook: self.hook,
@@ -97,7 +125,7 @@ impl Answer {
                 },
                 ..Verdict::default()
             },
-            1 if !changed => self.suspects.remove(0).verdict,
+            1 if !changed && !self.unproven => self.suspects.remove(0).verdict,
             _ => {
                 let service = self.suspects[0].verdict.service.clone();
                 let service = service.filter(|service| {
@@ -126,6 +154,7 @@ impl Answer {
         Verdict {
             could_pass: self.could_pass,
             changed,
+            reroute: self.reroute,
             ..verdict
         }
     }

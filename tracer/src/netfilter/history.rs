@@ -100,7 +100,7 @@ impl History {
 }
 
 /// Whether the packet met these very rules; `None` if that cannot be told.
-fn was_in_force(
+pub fn was_in_force(
     snapshot: &Snapshot,
     subject: &Subject,
     freed: Freed,

@@ -26,6 +26,20 @@ pub struct Verdict {
     pub subsystem: Option<Subsystem>,
     /// The rules changed around the time of the drop, in a way that matters to this packet.
     pub changed: bool,
+    /// OUTPUT changed its destination or mark, and no rule is known to have freed it.
+    pub reroute: Option<Reroute>,
+}
+
+/// The second route lookup of a packet that OUTPUT changed. Its failure counts as a netfilter drop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reroute {
+    /// The kernel leaves out an IPv4 source that is not local.
+    pub source: Option<IpAddr>,
+    pub destination: IpAddr,
+    pub mark: u32,
+    pub uid: Option<u32>,
+    /// The kernel has no route for it. If it has one, an IPsec policy may still have refused it.
+    pub failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,9 +52,9 @@ pub enum Outcome {
     Queue,
     /// It reached the end of a base chain whose policy is to drop.
     Policy,
-    /// One of the candidates did it.
+    /// One of the candidates did it, unless it `could_pass`. There may be only one.
     Ambiguous,
-    /// No rule can have: look at conntrack, NAT and IPVS.
+    /// No rule can have: look at the `reroute`, conntrack, NAT and IPVS.
     #[default]
     NoRule,
 }

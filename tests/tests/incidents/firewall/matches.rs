@@ -164,8 +164,18 @@ fn iptables_matches() {
                 .lines()
                 .find(|line| line.starts_with(&format!("-A {chain}")) && line.ends_with("DROP"))
                 .unwrap();
-            dropped(&mut trace, &gateway.client, port, SERVER)
-                .assert(evaluated(backend, &chain, rule));
+            let record = dropped(&mut trace, &gateway.client, port, SERVER);
+            // Nothing proves that a rule which may not have matched did.
+            let undecided = ["-m limit", "-m statistic", "-m string", "-m recent"];
+            match record["netfilter"]["candidates"].as_array() {
+                Some(candidates) if undecided.iter().any(|name| rule.contains(name)) => {
+                    assert!(
+                        matches!(&candidates[..], [only] if only["rule"] == rule),
+                        "{record:?}"
+                    );
+                }
+                _ => _ = record.assert(evaluated(backend, &chain, rule)),
+            }
         }
     }
 }

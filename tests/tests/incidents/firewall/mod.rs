@@ -3,6 +3,7 @@
 mod changes;
 mod differential;
 mod guest;
+mod innocent;
 mod matches;
 mod programs;
 mod rules;

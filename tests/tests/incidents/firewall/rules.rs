@@ -300,15 +300,12 @@ fn a_rule_before_nat_is_held_against_the_original_address() {
 #[test]
 fn chance_leaves_both_rules_as_candidates() {
     let gateway = Gateway::new();
-    let rules = [
-        "-A FORWARD -m statistic --mode random --probability 0.50000000000 -j DROP",
-        "-A FORWARD -p udp -j DROP",
-    ];
-    Backend::IptablesNft.load(
-        &gateway.router,
-        false,
-        &format!("*filter\n{}\n-A FORWARD -j DROP\nCOMMIT", rules.join("\n")),
-    );
+    // Without counters, nothing tells afterwards.
+    let rules = ["numgen random mod 2 0 drop", "udp dport 53 drop"];
+    gateway.router.nft(&format!(
+        "table ip t {{ chain c {{ type filter hook forward priority 0; {}; drop; }}; }}",
+        rules.join("; ")
+    ));
     let mut trace = gateway.trace(&[]);
     let record = dropped(&mut trace, &gateway.client, 4000, SERVER);
     record.assert(json!({"cause": "firewall-rule", "netfilter": {"evidence": "ambiguous", "hook": "forward", "rule": null, "chain": null}}));
@@ -333,7 +330,7 @@ fn a_rule_that_the_packet_itself_armed_is_not_blamed() {
     Backend::IptablesLegacy.load(&gateway.router, false, rules);
     let mut trace = gateway.trace(&[]);
     dropped(&mut trace, &gateway.client, 4000, SERVER)
-        .assert(json!({"netfilter": {"evidence": "ambiguous"}}));
+        .assert(json!({"netfilter": {"rule": "-A FORWARD -p udp -j DROP"}}));
 
     gateway.router.sh("iptables-legacy -F");
     gateway.router.nft("table ip t { chain c { type filter hook forward priority 0; ip ttl 9 drop; ip ttl set 9; udp dport 53 drop; }; }");

@@ -21,10 +21,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-pub use place::{Freed, hook_of, is_netfilter_drop};
+pub use place::{Freed, LOOPBACK, hook_of, is_netfilter_drop};
 
 use super::model::{Chain, End, Set, Table};
-use super::{Outcome, Subject};
+use super::{Outcome, Reroute, Subject};
 use crate::record::Hook;
 use packet::Packet;
 use scene::Scene;
@@ -35,10 +35,42 @@ pub trait Ruleset {
     fn tables(&self) -> Vec<Arc<Table>>;
     fn chain(&mut self, table: &Table, name: &str) -> Result<Arc<Chain>>;
     fn set(&mut self, table: &Table, name: &str) -> Result<Arc<Set>>;
-    /// `None` if it cannot be told, as with the next two.
+    /// `None` if it cannot be told, as with the rest.
     fn ipset_holds(&mut self, name: &str, ends: &[End], key: &IpsetKey) -> Option<bool>;
     fn link(&mut self, index: u32) -> Option<Link>;
-    fn route(&mut self, to: IpAddr, mark: u32) -> Option<Routed>;
+    fn route(&mut self, query: RouteQuery) -> Option<Routed>;
+    /// An id as the user namespace that owns these rules numbers it.
+    fn local_id(&mut self, kind: Id, id: u32) -> Option<u32>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Id {
+    User,
+    Group,
+}
+
+/// All that routing rules may select on, of what netfilter tells them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RouteQuery {
+    pub to: IpAddr,
+    /// It need not be a local address.
+    pub from: Option<IpAddr>,
+    pub mark: u32,
+    pub uid: Option<u32>,
+    /// Only routes by this interface count.
+    pub through: Option<u32>,
+}
+
+impl RouteQuery {
+    pub fn to(to: IpAddr) -> Self {
+        Self {
+            to,
+            from: None,
+            mark: 0,
+            uid: None,
+            through: None,
+        }
+    }
 }
 
 /// The parts of a packet that an ipset can hold, each as source and destination.
@@ -58,12 +90,14 @@ pub struct Link {
     pub master: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Routed {
-    /// With an `RTN_*` value.
+    /// With the interface of each next hop, and an `RTN_*` value.
     Through {
-        interface: u32,
+        interfaces: Vec<u32>,
         kind: u8,
+        table: u32,
+        prefix_len: u8,
     },
     Nowhere,
 }
@@ -123,8 +157,11 @@ pub struct Evaluation {
     pub culprits: Vec<Stop>,
     /// The hook, if only one is possible.
     pub hook: Option<Hook>,
-    /// Some path through the rules lets the packet live.
+    /// Some path gets past the culprits.
+    pub passes: bool,
+    /// Conntrack, NAT, IPVS or a new route may have dropped it.
     pub could_pass: bool,
+    pub reroute: Option<Reroute>,
 }
 
 pub fn evaluate(ruleset: &mut dyn Ruleset, subject: &Subject, freed: Freed) -> Result<Evaluation> {
@@ -138,7 +175,10 @@ pub fn evaluate(ruleset: &mut dyn Ruleset, subject: &Subject, freed: Freed) -> R
     for place in places {
         let scene = Scene::of_drop(subject, &packet, place, freed, ruleset);
         let walked = Walk::until_settled(ruleset, scene)?;
+        // Of several possible hooks, only those with a culprit can clear it.
+        evaluation.passes |= walked.passes && !walked.culprits.is_empty();
         evaluation.could_pass |= walked.could_pass;
+        evaluation.reroute = evaluation.reroute.or(walked.reroute);
         for culprit in walked.culprits {
             culprit.add_to(&mut evaluation.culprits);
         }

@@ -97,7 +97,7 @@ impl Freed {
     }
 
     /// Whether conntrack, NAT and IPVS are ruled out.
-    pub(super) fn by_rules(self) -> bool {
+    pub fn by_rules(self) -> bool {
         self.by_nftables() || self == Self::ByLegacy
     }
 

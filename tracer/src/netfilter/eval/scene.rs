@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::marks::Bits;
 use super::packet::{Packet, octets};
 use super::place::{LOOPBACK, Layer, Place};
-use super::{Fact, Freed, Ruleset};
+use super::{Fact, Freed, RouteQuery, Ruleset};
 use crate::netfilter::model::{End, Rewrite, Side, Span};
 use crate::netfilter::{Connection, Conntrack, Interface, Socket, Subject, Tuple};
 use crate::node::conntrack::{CONFIRMED, DST_NAT, DST_NAT_DONE, SRC_NAT, SRC_NAT_DONE, TEMPLATE};
@@ -23,6 +23,8 @@ pub struct State {
     pub ct_mark: Bits,
     /// Conntrack has had its turn.
     pub tracked: bool,
+    /// A rule has attached a template, and conntrack has not yet replaced it.
+    pub has_template: bool,
     /// This hook's NAT has had its turn.
     pub translated: bool,
 }
@@ -228,12 +230,27 @@ impl Scene {
         let Fact::Known(last) = &self.interfaces[1] else {
             return false;
         };
-        let first = ruleset.route(self.views[0].packet.address(End::Destination), 0);
-        let same = matches!(first, Some(super::Routed::Through { interface, .. }) if interface == last.index);
+        let first = ruleset.route(self.route_query(&self.views[0], 0));
+        let same = matches!(first, Some(super::Routed::Through { interfaces, .. }) if interfaces == [last.index]);
         if !same {
             self.interfaces[1] = Fact::Unknown;
         }
         !same
+    }
+
+    /// How the output hook routes a packet.
+    pub fn route_query(&self, view: &View, mark: u32) -> RouteQuery {
+        let source = view.packet.address(End::Source);
+        RouteQuery {
+            to: view.packet.address(End::Destination),
+            from: (source.is_ipv6() || self.local_addresses.contains(&source)).then_some(source),
+            mark,
+            uid: match self.socket {
+                Socket::Owned { uid, .. } => Some(uid),
+                Socket::Unknown | Socket::Unowned => None,
+            },
+            through: None,
+        }
     }
 
     pub fn interface(&self, side: Side) -> Fact<&Interface> {
@@ -250,6 +267,7 @@ impl Scene {
             mark: Bits::UNKNOWN,
             ct_mark: Bits::UNKNOWN,
             tracked,
+            has_template: false,
             translated,
         };
         self.tracked_on_entry

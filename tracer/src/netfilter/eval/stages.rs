@@ -8,6 +8,7 @@ use super::place::Layer;
 use super::scene::{Scene, State};
 use super::walk::{Walk, add};
 use super::{Fact, Ruleset, Stop};
+use crate::netfilter::Reroute;
 use crate::netfilter::model::*;
 use crate::record::Hook;
 
@@ -15,7 +16,9 @@ use crate::record::Hook;
 pub struct Walked {
     pub culprits: Vec<Stop>,
     pub translations: Vec<Stop>,
+    pub passes: bool,
     pub could_pass: bool,
+    pub reroute: Option<Reroute>,
 }
 
 #[derive(Clone)]
@@ -33,6 +36,7 @@ impl Walk<'_> {
         let tables = ruleset.tables();
         let Some(first) = tables.first() else {
             return Ok(Walked {
+                passes: true,
                 could_pass: true,
                 ..Walked::default()
             });
@@ -67,11 +71,14 @@ impl Walk<'_> {
                 culprit.add_to(&mut culprits);
             }
         }
-        let survives = survivors.iter().any(|&state| self.scene.may_die_in(state));
+        let passes = self.reroute.is_some_and(|reroute| reroute.failed)
+            || survivors.iter().any(|&state| self.scene.may_die_in(state));
         Walked {
             culprits,
             translations: self.translations,
-            could_pass: !by_rules && (survives || self.scene.conntrack_refused()),
+            passes,
+            could_pass: !by_rules && (passes || self.scene.conntrack_refused()),
+            reroute: self.reroute,
         }
     }
 
@@ -121,11 +128,22 @@ impl Walk<'_> {
 
     fn stage(&mut self, stage: &Stage, states: &[State]) -> Result<Vec<State>> {
         Ok(match stage {
-            Stage::Chain(table, chain) => self.base_chain(table, chain, states)?,
+            Stage::Chain(table, chain) => {
+                let earlier = std::mem::take(&mut self.set_mark);
+                let leaving = self.base_chain(table, chain, states)?;
+                let reroutes = self.set_mark && chain.kind == ChainKind::Route;
+                self.set_mark |= earlier;
+                if reroutes {
+                    self.route_again(leaving)
+                } else {
+                    leaving
+                }
+            }
             Stage::Conntrack => states
                 .iter()
                 .map(|&state| State {
                     tracked: true,
+                    has_template: false,
                     ..state
                 })
                 .collect(),
@@ -143,13 +161,19 @@ impl Walk<'_> {
                     going_on = self.in_any_order(tied, entering)?;
                     add(&mut leaving, going_on.iter().copied());
                 }
-                leaving
-                    .into_iter()
-                    .map(|state| State {
-                        translated: true,
-                        ..state
-                    })
-                    .collect()
+                for state in &mut leaving {
+                    state.translated = true;
+                }
+                let [before, after] = self
+                    .scene
+                    .views
+                    .each_ref()
+                    .map(|view| view.packet.address(End::Destination));
+                if before == after {
+                    leaving
+                } else {
+                    self.route_again(leaving)
+                }
             }
         })
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::marks::Bits;
 use super::packet::octets;
-use super::scene::{IS_REPLY, State};
+use super::scene::{IS_REPLY, NEW, State};
 use super::walk::Walk;
-use super::{Fact, interfaces};
+use super::{Fact, Id, interfaces};
 use crate::netfilter::model::*;
 use crate::netfilter::{Connection, Conntrack, Socket};
 use crate::node::netlink::Struct;
@@ -208,10 +208,13 @@ impl Walk<'_> {
             }
             Meta::PacketType => Fact::Known(Register::new(&[scene.packet_type])),
             Meta::Uid | Meta::Gid => match scene.socket {
-                Socket::Owned { uid, gid } => Fact::known_or(
-                    if key == Meta::Uid { Some(uid) } else { gid }.map(Register::word),
-                    Fact::Unknown,
-                ),
+                Socket::Owned { uid, gid } => {
+                    let id = match key {
+                        Meta::Uid => self.ruleset.local_id(Id::User, uid),
+                        _ => gid.and_then(|gid| self.ruleset.local_id(Id::Group, gid)),
+                    };
+                    Fact::known_or(id.map(Register::word), Fact::Unknown)
+                }
                 Socket::Unowned => Fact::Absent,
                 Socket::Unknown => Fact::Unknown,
             },
@@ -250,6 +253,7 @@ impl Walk<'_> {
     pub(super) fn connection(&self, state: State) -> Fact<Connection> {
         match self.scene.view(state).conntrack {
             Conntrack::Entry(entry) if state.tracked => Fact::Known(entry),
+            _ if state.has_template => Fact::Unknown,
             _ => Fact::Absent,
         }
     }
@@ -265,6 +269,7 @@ impl Walk<'_> {
                 (Conntrack::Untracked, true) => Fact::Known(Register::word(UNTRACKED)),
                 // It became untracked at some rule before conntrack.
                 (Conntrack::Untracked, false) => Fact::Unknown,
+                _ if state.has_template => Fact::Known(Register::word(2 << NEW)),
                 _ => Fact::Known(Register::word(INVALID)),
             };
         }

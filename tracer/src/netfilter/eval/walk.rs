@@ -8,8 +8,8 @@ use super::conditions::assuming;
 use super::marks::Bits;
 use super::scene::{Scene, State};
 use super::{Fact, Freed, Ruleset, Stop};
-use crate::netfilter::Outcome;
 use crate::netfilter::model::*;
+use crate::netfilter::{Outcome, Reroute};
 
 /// nftables allows 16 jumps, but any number of gotos.
 const MAX_DEPTH: usize = 64;
@@ -34,6 +34,8 @@ pub struct Walk<'a> {
     pub rewrites: Vec<Rewrite>,
     pub uses_conntrack: bool,
     pub set_mark: bool,
+    /// The new route that the packet was given, or refused.
+    pub reroute: Option<Reroute>,
     /// Whether the rule being run has looked at a mark.
     pub read_marks: bool,
     path: Vec<String>,
@@ -74,6 +76,7 @@ impl<'a> Walk<'a> {
             rewrites: Vec::new(),
             uses_conntrack: false,
             set_mark: false,
+            reroute: None,
             read_marks: false,
             path: Vec::new(),
             element: None,
@@ -177,11 +180,12 @@ impl<'a> Walk<'a> {
             .any(
                 |step| matches!(&step.op, Op::Test(test) if self.holds(test, first) == Some(false)),
             );
+        let progress = |state: &State| (state.tracked, state.has_template, state.translated);
         missed
             && !self.read_marks
             && states
                 .iter()
-                .all(|state| (state.tracked, state.translated) == (first.tracked, first.translated))
+                .all(|state| progress(state) == progress(&first))
     }
 
     fn with_any_marks(&self, states: &[State]) -> Vec<State> {
@@ -205,6 +209,10 @@ impl<'a> Walk<'a> {
         for (index, step) in steps.iter().enumerate() {
             let branches = match &step.op {
                 Op::Nothing | Op::Rewrite(_) => continue,
+                Op::AttachTemplate => {
+                    state.has_template = !state.tracked;
+                    continue;
+                }
                 Op::Test(test) => match self.holds(test, state) {
                     Some(true) => continue,
                     Some(false) => break,

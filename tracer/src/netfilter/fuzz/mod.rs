@@ -1,7 +1,6 @@
 //! Entry points for fuzzers. Each parses any bytes as a ruleset, prints every rule and walks a
 //! packet through them.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -9,7 +8,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::answer::describe;
-use super::eval::{self, Freed, IpsetKey, Link, Routed, Ruleset, Stop};
+use super::eval::{self, Freed, Id, IpsetKey, Link, RouteQuery, Routed, Ruleset, Stop};
 use super::model::*;
 use super::parse::legacy::{INFO_LEN, LegacyTable};
 use super::parse::nft::{self, SetHeaders};
@@ -169,8 +168,12 @@ impl Ruleset for Fixed {
         None
     }
 
-    fn route(&mut self, _: IpAddr, _: u32) -> Option<Routed> {
+    fn route(&mut self, _: RouteQuery) -> Option<Routed> {
         None
+    }
+
+    fn local_id(&mut self, _: Id, id: u32) -> Option<u32> {
+        Some(id)
     }
 }
 

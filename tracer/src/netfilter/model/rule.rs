@@ -39,6 +39,8 @@ pub enum Op {
     SetCtMark(Value),
     /// Changes something that earlier rules may have looked at.
     Rewrite(Rewrite),
+    /// Chooses a conntrack zone or helper. Until conntrack's turn, the packet then looks new.
+    AttachTemplate,
     /// Has no bearing on the verdict: a counter, a log, a comment.
     Nothing,
     /// Not understood: it may match or not, accept, drop, or change the marks.
@@ -119,6 +121,23 @@ pub enum Rewrite {
     PacketType,
     /// A set or ipset that packets add themselves to.
     Set(String),
+}
+
+impl Rule {
+    /// Whether its counter counts only the packets that it matches.
+    pub fn counts_matches(&self) -> bool {
+        let is_counter = |step: &Step| {
+            step.words
+                .as_ref()
+                .is_some_and(|words| words.nft == "counter")
+        };
+        let counter = self.steps.iter().rposition(is_counter);
+        counter.is_none_or(|at| {
+            !self.steps[at..]
+                .iter()
+                .any(|step| matches!(step.op, Op::Test(_) | Op::Dispatch { .. }))
+        })
+    }
 }
 
 impl Step {

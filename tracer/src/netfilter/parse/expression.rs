@@ -2,7 +2,7 @@
 
 use super::nft::{self, SetHeaders};
 use super::registers::Registers;
-use super::{IpsetNames, statement, xt};
+use super::{IpsetNames, nfta, statement, xt};
 use crate::netfilter::model::*;
 use crate::node::netlink::Attributes;
 
@@ -41,37 +41,52 @@ impl<'a> Lifter<'a> {
 
     fn lift(&mut self, name: &str, body: Attributes) -> Option<()> {
         match name {
-            "immediate" => match nft::ending(body.nested(2)) {
+            "immediate" => match nft::ending(body.nested(nfta::immediate::DATA)) {
                 Some(ending) => self.push(Op::End(ending)),
-                None => self
-                    .registers
-                    .store(body.u32(1)?, Value::Constant(nft::data(body.nested(2))?)),
+                None => self.registers.store(
+                    body.u32(nfta::immediate::DREG)?,
+                    Value::Constant(nft::data(body.nested(nfta::immediate::DATA))?),
+                ),
             },
             "cmp" => self.compare(body),
             "range" => {
-                let (from, to) = (nft::data(body.nested(3))?, nft::data(body.nested(4))?);
-                let value = self.registers.load(body.u32(1)?, from.len())?;
+                let (from, to) = (
+                    nft::data(body.nested(nfta::range::FROM_DATA))?,
+                    nft::data(body.nested(nfta::range::TO_DATA))?,
+                );
+                let value = self
+                    .registers
+                    .load(body.u32(nfta::range::SREG)?, from.len())?;
                 self.push(Test::Range {
                     value,
                     from,
                     to,
-                    invert: body.u32(2)? != 0,
+                    invert: body.u32(nfta::range::OP)? != 0,
                 })
             }
             "lookup" => self.lookup(body),
             "bitwise" => self.bitwise(body),
             "byteorder" => {
-                let of = Box::new(self.registers.load(body.u32(1)?, body.u32(4)? as usize)?);
-                let size = body.u32(5).filter(|size| [2, 4, 8].contains(size))? as usize;
-                self.registers
-                    .store(body.u32(2)?, Value::Swapped { of, size })
+                let of = Box::new(self.registers.load(
+                    body.u32(nfta::byteorder::SREG)?,
+                    body.u32(nfta::byteorder::LEN)? as usize,
+                )?);
+                let size = body
+                    .u32(nfta::byteorder::SIZE)
+                    .filter(|size| [2, 4, 8].contains(size))? as usize;
+                self.registers.store(
+                    body.u32(nfta::byteorder::DREG)?,
+                    Value::Swapped { of, size },
+                )
             }
             "payload" => self.payload(body),
             "meta" => self.meta(body),
             "ct" => self.ct(body),
-            "fib" => self.registers.store(body.u32(1)?, Value::Fib(fib(body)?)),
+            "fib" => self
+                .registers
+                .store(body.u32(nfta::fib::DREG)?, Value::Fib(fib(body)?)),
             "counter" => {
-                self.rule.packets = body.u64(2);
+                self.rule.packets = body.u64(nfta::counter::PACKETS);
                 self.push(Step::worded(
                     Op::Nothing,
                     "counter".into(),
@@ -80,9 +95,9 @@ impl<'a> Lifter<'a> {
             }
             "match" | "target" => {
                 let extension = xt::Extension {
-                    name: &body.string(1)?,
-                    revision: body.u32(2)?,
-                    data: super::Struct(body.bytes(3)?),
+                    name: &body.string(nfta::compat::NAME)?,
+                    revision: body.u32(nfta::compat::REV)?,
+                    data: super::Struct(body.bytes(nfta::compat::INFO)?),
                     family: self.family,
                 };
                 if name == "match" {
@@ -114,10 +129,12 @@ impl<'a> Lifter<'a> {
 
     fn compare(&mut self, body: Attributes) -> Option<()> {
         use Comparison::*;
-        let with = nft::data(body.nested(3))?;
-        let value = self.registers.load(body.u32(1)?, with.len())?;
+        let with = nft::data(body.nested(nfta::cmp::DATA))?;
+        let value = self
+            .registers
+            .load(body.u32(nfta::cmp::SREG)?, with.len())?;
         let how = *[Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual]
-            .get(body.u32(2)? as usize)?;
+            .get(body.u32(nfta::cmp::OP)? as usize)?;
         // nft writes a range as two comparisons of one register.
         if how == LessOrEqual
             && let Some(Step {
@@ -138,14 +155,16 @@ impl<'a> Lifter<'a> {
     }
 
     fn lookup(&mut self, body: Attributes) -> Option<()> {
-        let name = body.string(1)?;
+        let name = body.string(nfta::lookup::SET)?;
         let header = self.sets.get(&name)?;
-        let key = self.registers.load(body.u32(2)?, header.key_len)?;
-        match body.u32(3) {
+        let key = self
+            .registers
+            .load(body.u32(nfta::lookup::SREG)?, header.key_len)?;
+        match body.u32(nfta::lookup::DREG) {
             None => self.push(Test::Member {
                 value: key,
                 set: name,
-                invert: body.flag(5, 1),
+                invert: body.flag(nfta::lookup::FLAGS, nfta::INVERTED),
             }),
             Some(0) => self.push(Op::Dispatch { key, map: name }),
             Some(register) => {
@@ -160,21 +179,21 @@ impl<'a> Lifter<'a> {
     }
 
     fn bitwise(&mut self, body: Attributes) -> Option<()> {
-        let len = body.u32(3)? as usize;
-        let of = Box::new(self.registers.load(body.u32(1)?, len)?);
+        let len = body.u32(nfta::bitwise::LEN)? as usize;
+        let of = Box::new(self.registers.load(body.u32(nfta::bitwise::SREG)?, len)?);
         let shift = || {
             Some(
-                super::Struct(&nft::data(body.nested(7))?)
+                super::Struct(&nft::data(body.nested(nfta::bitwise::DATA))?)
                     .u32(0)?
                     .min(32)
                     .cast_signed(),
             )
         };
-        let value = match body.u32(6).unwrap_or(0) {
+        let value = match body.u32(nfta::bitwise::OP).unwrap_or(0) {
             0 => Value::Masked {
                 of,
-                mask: nft::data(body.nested(4))?,
-                xor: nft::data(body.nested(5))?,
+                mask: nft::data(body.nested(nfta::bitwise::MASK))?,
+                xor: nft::data(body.nested(nfta::bitwise::XOR))?,
             },
             1 if len == 4 => Value::Shifted { of, by: shift()? },
             2 if len == 4 => Value::Shifted { of, by: -shift()? },
@@ -183,18 +202,22 @@ impl<'a> Lifter<'a> {
                 len,
             },
         };
-        self.registers.store(body.u32(2)?, value)
+        self.registers.store(body.u32(nfta::bitwise::DREG)?, value)
     }
 
     fn payload(&mut self, body: Attributes) -> Option<()> {
-        let (offset, len) = (body.u32(3)? as usize, body.u32(4)? as usize);
-        let header = [Header::Link, Header::Network, Header::Transport].get(body.u32(2)? as usize);
+        let (offset, len) = (
+            body.u32(nfta::payload::OFFSET)? as usize,
+            body.u32(nfta::payload::LEN)? as usize,
+        );
+        let header = [Header::Link, Header::Network, Header::Transport]
+            .get(body.u32(nfta::payload::BASE)? as usize);
         let span = header.map(|&header| Span {
             header,
             offset,
             len,
         });
-        let Some(register) = body.u32(1) else {
+        let Some(register) = body.u32(nfta::payload::DREG) else {
             return self.push(Op::Rewrite(Rewrite::Payload(span?)));
         };
         let inner = || Value::Opaque {
@@ -206,15 +229,15 @@ impl<'a> Lifter<'a> {
     }
 
     fn meta(&mut self, body: Attributes) -> Option<()> {
-        let key = body.u32(2)?;
+        let key = body.u32(nfta::meta::KEY)?;
         let value = meta(key);
-        if let Some(register) = body.u32(1) {
+        if let Some(register) = body.u32(nfta::meta::DREG) {
             return self.registers.store(register, value);
         }
         match value {
-            Value::Meta(Meta::Mark) => {
-                self.push(Op::SetMark(self.registers.load(body.u32(3)?, 4)?))
-            }
+            Value::Meta(Meta::Mark) => self.push(Op::SetMark(
+                self.registers.load(body.u32(nfta::meta::SREG)?, 4)?,
+            )),
             Value::Meta(Meta::PacketType) => self.push(Op::Rewrite(Rewrite::PacketType)),
             _ if key == libc::NFT_META_NFTRACE as u32 => self.push(Step::worded(
                 Op::Nothing,
@@ -229,17 +252,22 @@ impl<'a> Lifter<'a> {
     }
 
     fn ct(&mut self, body: Attributes) -> Option<()> {
-        let direction = if body.u8(3) == Some(1) {
+        let direction = if body.u8(nfta::ct::DIRECTION) == Some(1) {
             Direction::Reply
         } else {
             Direction::Original
         };
-        let value = ct(body.u32(2)?, direction, self.family);
-        if let Some(register) = body.u32(1) {
+        let value = ct(body.u32(nfta::ct::KEY)?, direction, self.family);
+        if let Some(register) = body.u32(nfta::ct::DREG) {
             return self.registers.store(register, value);
         }
         match value {
-            Value::Ct(Ct::Mark) => self.push(Op::SetCtMark(self.registers.load(body.u32(4)?, 4)?)),
+            _ if body.u32(nfta::ct::KEY) == Some(libc::NFT_CT_ZONE as u32) => {
+                self.push(Step::nft(Op::AttachTemplate, "ct zone set ..."))
+            }
+            Value::Ct(Ct::Mark) => self.push(Op::SetCtMark(
+                self.registers.load(body.u32(nfta::ct::SREG)?, 4)?,
+            )),
             Value::Opaque { text, .. } => {
                 self.push(Step::nft(Op::Nothing, format!("{text} set ...")))
             }
@@ -327,14 +355,14 @@ fn fib(body: Attributes) -> Option<Fib> {
     const IIF: u32 = 8;
     const OIF: u32 = 16;
     const PRESENT: u32 = 32;
-    let flag = |bit| body.flag(3, bit);
+    let flag = |bit| body.flag(nfta::fib::FLAGS, bit);
     Some(Fib {
         address: if flag(SADDR) {
             End::Source
         } else {
             End::Destination
         },
-        answer: match body.u32(2)? {
+        answer: match body.u32(nfta::fib::RESULT)? {
             1 | 2 if flag(PRESENT) => FibAnswer::Exists,
             1 => FibAnswer::Index,
             2 => FibAnswer::Name,

@@ -26,6 +26,9 @@ pub struct LegacyTable {
     names: FxHashMap<usize, String>,
 }
 
+/// The packet counts that are not zero, by their entry's offset.
+pub type Counters = FxHashMap<usize, u64>;
+
 /// Where the two entry structs keep their fields.
 struct Layout {
     address_len: usize,
@@ -165,6 +168,32 @@ impl LegacyTable {
             offset += old.len();
         }
         offset == blob.len()
+    }
+
+    /// The offsets of the entries from this one on.
+    fn offsets(&self, first: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(first), |&offset| {
+            Some(offset + self.entry(offset)?.bytes.0.len())
+        })
+    }
+
+    /// Its own counters, or those of a later blob with the same rules.
+    pub fn counters(&self, later: Option<&[u8]>) -> Counters {
+        let blob = Struct(later.unwrap_or(&self.blob));
+        self.offsets(0)
+            .filter_map(|offset| Some((offset, blob.u64(offset + self.layout.counters)?)))
+            .filter(|(_, packets)| *packets != 0)
+            .collect()
+    }
+
+    /// The count of a rule, or without an index of the chain's policy.
+    pub fn count(&self, counters: &Counters, chain: &str, rule: Option<usize>) -> Option<u64> {
+        let range = self.chains.get(chain)?;
+        let offset = match rule {
+            Some(index) => self.offsets(range.start).nth(index)?,
+            None => range.end,
+        };
+        Some(counters.get(&offset).copied().unwrap_or(0))
     }
 
     pub fn chain(&self, name: &str, ipsets: IpsetNames) -> Result<Chain> {

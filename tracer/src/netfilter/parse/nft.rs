@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::expression::Lifter;
-use super::{IpsetNames, c_string};
+use super::{IpsetNames, c_string, nfta};
 use crate::netfilter::model::*;
 use crate::node::netlink::Attributes;
 use crate::record::Backend;
@@ -16,6 +16,9 @@ pub const TABLE: u16 = 1;
 pub const RULE_CHAIN: u16 = 2;
 pub const RULE_HANDLE: u16 = 3;
 pub const SET_NAME: u16 = 2;
+pub const CHAIN_NAME: u16 = 3;
+pub const GENERATION_ID: u16 = 1;
+const RULE_EXPRESSIONS: u16 = 4;
 
 /// A table without its chains, unless it is dormant.
 pub fn active_table(family: Family, message: Attributes) -> Option<Table> {
@@ -37,7 +40,6 @@ pub fn active_table(family: Family, message: Attributes) -> Option<Table> {
 /// A chain, if a hook calls it.
 pub fn base_chain(family: Family, message: Attributes) -> Option<BaseChain> {
     const HANDLE: u16 = 2;
-    const NAME: u16 = 3;
     const HOOK: u16 = 4;
     const POLICY: u16 = 5;
     const TYPE: u16 = 7;
@@ -52,7 +54,7 @@ pub fn base_chain(family: Family, message: Attributes) -> Option<BaseChain> {
         .map(|(_, name)| c_string(name));
     Some(BaseChain {
         hook: family.hook(hook.u32(HOOK_NUMBER)?)?,
-        name: message.string(NAME)?,
+        name: message.string(CHAIN_NAME)?,
         handle: message.u64(HANDLE),
         priority: hook.u32(HOOK_PRIORITY)?.cast_signed(),
         kind: match message.string(TYPE).as_deref() {
@@ -124,7 +126,7 @@ pub fn elements(message: Attributes<'_>) -> impl Iterator<Item = Element> {
             .chain([element.nested(EXPRESSION)]);
         let limited = expressions.any(|expression| {
             expression
-                .string(1)
+                .string(nfta::expr::NAME)
                 .is_some_and(|name| name != "counter" && name != "last")
         });
         Element {
@@ -140,13 +142,12 @@ pub fn elements(message: Attributes<'_>) -> impl Iterator<Item = Element> {
 }
 
 pub fn rule(family: Family, message: Attributes, sets: &SetHeaders, ipsets: IpsetNames) -> Rule {
-    const EXPRESSIONS: u16 = 4;
     const USER_DATA: u16 = 7;
     let mut lifter = Lifter::new(family, sets, ipsets);
-    for expression in message.nested(EXPRESSIONS).list() {
+    for expression in message.nested(RULE_EXPRESSIONS).list() {
         lifter.add(
-            &expression.string(1).unwrap_or_default(),
-            expression.nested(2),
+            &expression.string(nfta::expr::NAME).unwrap_or_default(),
+            expression.nested(nfta::expr::DATA),
         );
     }
     let mut rule = lifter.rule;
@@ -156,20 +157,37 @@ pub fn rule(family: Family, message: Attributes, sets: &SetHeaders, ipsets: Ipse
     rule
 }
 
+/// A rule's counter, if it has one.
+pub fn rule_packets(message: Attributes) -> Option<u64> {
+    let is_counter =
+        |expression: &Attributes| expression.string(nfta::expr::NAME).as_deref() == Some("counter");
+    let counters = message.nested(RULE_EXPRESSIONS).list().filter(is_counter);
+    counters
+        .last()?
+        .nested(nfta::expr::DATA)
+        .u64(nfta::counter::PACKETS)
+}
+
+/// How many packets have met a base chain's policy. Only iptables-nft has them counted.
+pub fn policy_packets(message: Attributes) -> Option<u64> {
+    const COUNTERS: u16 = 8;
+    message.nested(COUNTERS).u64(nfta::counter::PACKETS)
+}
+
 /// The bytes in an `NFTA_DATA_*` nest.
 pub(super) fn data(nest: Attributes) -> Option<Data> {
-    nest.bytes(1)
+    nest.bytes(nfta::data::VALUE)
         .filter(|bytes| bytes.len() <= MAX_VALUE_LEN)
         .map(Data::from)
 }
 
 /// The verdict in an `NFTA_DATA_*` nest.
 pub(super) fn ending(nest: Attributes) -> Option<Ending> {
-    let verdict = nest.nested(2);
-    Some(match verdict.u32(1)?.cast_signed() {
+    let verdict = nest.nested(nfta::data::VERDICT);
+    Some(match verdict.u32(nfta::verdict::CODE)?.cast_signed() {
         libc::NFT_CONTINUE | libc::NFT_BREAK => Ending::Continue,
-        libc::NFT_JUMP => Ending::Jump(verdict.string(2)?),
-        libc::NFT_GOTO => Ending::Goto(verdict.string(2)?),
+        libc::NFT_JUMP => Ending::Jump(verdict.string(nfta::verdict::CHAIN)?),
+        libc::NFT_GOTO => Ending::Goto(verdict.string(nfta::verdict::CHAIN)?),
         libc::NFT_RETURN => Ending::Return,
         code => match code & libc::NF_VERDICT_MASK {
             libc::NF_DROP => Ending::Drop,

@@ -1,5 +1,6 @@
 //! nftables expressions that the evaluator needs only the gist of, with their wording.
 
+use super::nfta;
 use super::registers::Registers;
 use crate::netfilter::model::*;
 use crate::netfilter::print::words::quoted;
@@ -9,31 +10,41 @@ use crate::node::netlink::Attributes;
 pub fn opaque_load(name: &str, body: Attributes) -> Option<(u32, Value)> {
     let (register, text, len) = match name {
         "numgen" => {
-            let kind = if body.u32(3)? == 0 { "inc" } else { "random" };
+            let kind = if body.u32(nfta::ng::TYPE)? == 0 {
+                "inc"
+            } else {
+                "random"
+            };
             (
-                body.u32(1)?,
-                format!("numgen {kind} mod {}", body.u32(2)?),
+                body.u32(nfta::ng::DREG)?,
+                format!("numgen {kind} mod {}", body.u32(nfta::ng::MODULUS)?),
                 4,
             )
         }
-        "hash" if body.u32(7) == Some(1) => {
-            (body.u32(2)?, format!("symhash mod {}", body.u32(4)?), 4)
-        }
-        "hash" => (body.u32(2)?, format!("jhash ... mod {}", body.u32(4)?), 4),
+        "hash" if body.u32(nfta::hash::TYPE) == Some(1) => (
+            body.u32(nfta::hash::DREG)?,
+            format!("symhash mod {}", body.u32(nfta::hash::MODULUS)?),
+            4,
+        ),
+        "hash" => (
+            body.u32(nfta::hash::DREG)?,
+            format!("jhash ... mod {}", body.u32(nfta::hash::MODULUS)?),
+            4,
+        ),
         "exthdr" => {
-            let kind = match body.u32(6) {
+            let kind = match body.u32(nfta::exthdr::OP) {
                 Some(1) => "tcp option",
                 Some(2) => "ip option",
                 _ => "exthdr",
             };
             (
-                body.u32(1)?,
-                format!("{kind} {}", body.u8(2)?),
-                body.u32(4)? as usize,
+                body.u32(nfta::exthdr::DREG)?,
+                format!("{kind} {}", body.u8(nfta::exthdr::TYPE)?),
+                body.u32(nfta::exthdr::LEN)? as usize,
             )
         }
-        "rt" | "osf" | "xfrm" => (body.u32(1)?, format!("{name} ..."), 4),
-        "socket" | "tunnel" => (body.u32(2)?, format!("{name} ..."), 4),
+        "rt" | "osf" | "xfrm" => (body.u32(nfta::rt::DREG)?, format!("{name} ..."), 4),
+        "socket" | "tunnel" => (body.u32(nfta::socket::DREG)?, format!("{name} ..."), 4),
         _ => return None,
     };
     Some((register, Value::Opaque { text, len }))
@@ -53,21 +64,26 @@ pub fn steps(
         "limit" => limit(body)?,
         "quota" => maybe(format!(
             "quota {}{} bytes",
-            over(body.flag(2, 1)),
-            body.u64(1)?
+            over(body.flag(nfta::quota::FLAGS, nfta::INVERTED)),
+            body.u64(nfta::quota::BYTES)?
         )),
         "connlimit" => maybe(format!(
             "ct count {}{}",
-            over(body.flag(2, 1)),
-            body.u32(1)?
+            over(body.flag(nfta::connlimit::FLAGS, nfta::INVERTED)),
+            body.u32(nfta::connlimit::COUNT)?
         )),
         "notrack" | "last" => Step::nft(Op::Nothing, name),
         "dup" | "exthdr" => Step::nft(Op::Nothing, format!("{name} ...")),
-        "flow_offload" => maybe(format!("flow add @{}", body.string(1)?)),
+        "flow_offload" => maybe(format!(
+            "flow add @{}",
+            body.string(nfta::flow::TABLE_NAME)?
+        )),
         "tproxy" => maybe("tproxy ...".into()),
         "objref" => {
-            let object = body.string(2).unwrap_or_else(|| "...".into());
-            match body.u32(1) {
+            let object = body
+                .string(nfta::objref::IMM_NAME)
+                .unwrap_or_else(|| "...".into());
+            match body.u32(nfta::objref::IMM_TYPE) {
                 Some(1) => Step::nft(Op::Nothing, format!("counter name \"{object}\"")),
                 Some(2) => maybe(format!("quota name \"{object}\"")),
                 Some(3) => maybe(format!("ct helper set \"{object}\"")),
@@ -76,8 +92,8 @@ pub fn steps(
             }
         }
         "dynset" => {
-            let set = body.string(1)?;
-            let verb = *["add", "update", "delete"].get(body.u32(3)? as usize)?;
+            let set = body.string(nfta::dynset::SET_NAME)?;
+            let verb = *["add", "update", "delete"].get(body.u32(nfta::dynset::OP)? as usize)?;
             let text = format!("{verb} @{set} {{ ... }}");
             return Some(vec![
                 Step::nft(Op::Rewrite(Rewrite::Set(set)), ""),
@@ -85,20 +101,24 @@ pub fn steps(
             ]);
         }
         "queue" => {
-            let bypass = if body.u16(3).unwrap_or(0) & 1 != 0 {
+            let bypass = if body.u16(nfta::queue::FLAGS).unwrap_or(0) & 1 != 0 {
                 " flags bypass"
             } else {
                 ""
             };
             Step::nft(
                 Op::End(Ending::Queue),
-                format!("queue{bypass} to {}", body.u16(1).unwrap_or(0)),
+                format!(
+                    "queue{bypass} to {}",
+                    body.u16(nfta::queue::NUM).unwrap_or(0)
+                ),
             )
         }
         // The packet leaves the hook by another way, and is not dropped.
         "fwd" => Step::nft(Op::End(Ending::Accept), "fwd to ..."),
         "masq" => {
-            let how = if body.flag(1, 16) {
+            const FULLY_RANDOM: u32 = 1 << 4;
+            let how = if body.flag(nfta::masq::FLAGS, FULLY_RANDOM) {
                 "masquerade fully-random"
             } else {
                 "masquerade"
@@ -107,12 +127,12 @@ pub fn steps(
         }
         "redir" => Step::nft(nat(End::Destination, None, None), "redirect"),
         "nat" => {
-            let end = if body.u32(1)? == 0 {
+            let end = if body.u32(nfta::nat::TYPE)? == 0 {
                 End::Source
             } else {
                 End::Destination
             };
-            let address_len = if body.u32(2)? == libc::NFPROTO_IPV6 as u32 {
+            let address_len = if body.u32(nfta::nat::FAMILY)? == libc::NFPROTO_IPV6 as u32 {
                 16
             } else {
                 4
@@ -130,8 +150,9 @@ pub fn steps(
             const NETMAP: u32 = 1 << 6;
             nat(
                 end,
-                single(3, address_len).filter(|_| !body.flag(7, NETMAP)),
-                single(5, 2),
+                single(nfta::nat::REG_ADDR_MIN, address_len)
+                    .filter(|_| !body.flag(nfta::nat::FLAGS, NETMAP)),
+                single(nfta::nat::REG_PROTO_MIN, 2),
             )
             .into()
         }
@@ -146,8 +167,8 @@ fn nat(end: End, address: Option<Value>, port: Option<Value>) -> Op {
 
 /// The wording of a reject. The printer settles whether a bare `icmp` means ICMPv6.
 fn reject(body: Attributes, family: Family) -> Option<String> {
-    let code = usize::from(body.u8(2).unwrap_or(0));
-    Some(match (body.u32(1)?, family) {
+    let code = usize::from(body.u8(nfta::reject::ICMP_CODE).unwrap_or(0));
+    Some(match (body.u32(nfta::reject::TYPE)?, family) {
         (0, Family::Ip) if code == 3 => "reject".into(),
         (0, Family::Ip6) if code == 4 => "reject".into(),
         (0, _) => format!("reject with icmp {code}"),
@@ -164,15 +185,17 @@ fn log(body: Attributes) -> Step {
         "emerg", "alert", "crit", "err", "warn", "notice", "info", "debug", "audit",
     ];
     let (mut nft, mut iptables) = (String::from("log"), String::from("-j NFLOG"));
-    if let Some(prefix) = body.string(2) {
+    if let Some(prefix) = body.string(nfta::log::PREFIX) {
         nft += &format!(" prefix \"{prefix}\"");
         iptables += &format!(" --nflog-prefix {}", quoted(&prefix));
     }
-    let level = body.u32(5).and_then(|level| LEVELS.get(level as usize));
+    let level = body
+        .u32(nfta::log::LEVEL)
+        .and_then(|level| LEVELS.get(level as usize));
     if let Some(level) = level.filter(|level| **level != "warn") {
         nft += &format!(" level {level}");
     }
-    let group = body.u16(1);
+    let group = body.u16(nfta::log::GROUP);
     if let Some(group) = group {
         nft += &format!(" group {group}");
         if group != 0 {
@@ -183,15 +206,21 @@ fn log(body: Attributes) -> Step {
 }
 
 fn limit(body: Attributes) -> Option<Step> {
-    let (rate, burst) = (body.u64(1)?, body.u32(3).unwrap_or(0));
-    let (unit, short) = match body.u64(2)? {
+    let (rate, burst) = (
+        body.u64(nfta::limit::RATE)?,
+        body.u32(nfta::limit::BURST).unwrap_or(0),
+    );
+    let (unit, short) = match body.u64(nfta::limit::UNIT)? {
         1 => ("second", "sec"),
         60 => ("minute", "min"),
         3600 => ("hour", "hour"),
         86400 => ("day", "day"),
         _ => ("week", "week"),
     };
-    let (over, bytes) = (body.flag(5, 1), body.u32(4) == Some(1));
+    let (over, bytes) = (
+        body.flag(nfta::limit::FLAGS, nfta::INVERTED),
+        body.u32(nfta::limit::TYPE) == Some(1),
+    );
     let mut nft = format!(
         "limit rate {}{rate}{}/{unit}",
         if over { "over " } else { "" },

@@ -95,7 +95,10 @@ impl Line<'_> {
                 format!("{} set ...", self.operands.protocols.payload(*span).name)
             }
             (None, Op::Rewrite(Rewrite::PacketType)) => "meta pkttype set ...".into(),
-            (None, Op::Rewrite(Rewrite::Set(_)) | Op::Nothing | Op::Unsupported) => String::new(),
+            (
+                None,
+                Op::Rewrite(Rewrite::Set(_)) | Op::AttachTemplate | Op::Nothing | Op::Unsupported,
+            ) => String::new(),
         };
         self.words.push(words);
     }

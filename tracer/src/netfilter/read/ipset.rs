@@ -23,6 +23,8 @@ const DATA_IP: u16 = 1;
 const DATA_PORT: u16 = 4;
 const DATA_PROTO: u16 = 7;
 const DATA_IP2: u16 = 20;
+const ADDRESS_IPV4: u16 = 1;
+const ADDRESS_IPV6: u16 = 2;
 const ERR_ABSENT: i32 = 4103;
 
 /// The name of the set that rules know by this index.
@@ -65,8 +67,12 @@ pub fn holds(netlink: &mut Netlink, name: &str, ends: &[End], key: &IpsetKey) ->
             "ip" | "net" => element.nested(
                 address_kinds.next()?,
                 match key.addresses[end as usize] {
-                    IpAddr::V4(address) => Builder::default().big_endian(1, &address.octets()),
-                    IpAddr::V6(address) => Builder::default().big_endian(2, &address.octets()),
+                    IpAddr::V4(address) => {
+                        Builder::default().big_endian(ADDRESS_IPV4, &address.octets())
+                    }
+                    IpAddr::V6(address) => {
+                        Builder::default().big_endian(ADDRESS_IPV6, &address.octets())
+                    }
                 },
             ),
             // A bitmap of ports is for TCP and UDP alike, and for nothing else.

@@ -8,7 +8,8 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-use crate::netfilter::parse::legacy::{INFO_LEN, LegacyTable, blob_len};
+use super::counters::Reading;
+use crate::netfilter::parse::legacy::{Counters, INFO_LEN, LegacyTable, blob_len};
 
 const GET_INFO: i32 = 64;
 const GET_ENTRIES: i32 = 65;
@@ -26,6 +27,18 @@ pub struct Copy {
     /// When its counters were read.
     pub read: Instant,
     compared: Instant,
+    /// Its counters when it was last compared.
+    counters: Arc<Counters>,
+}
+
+impl Copy {
+    /// The latest count of a rule, or without an index of the chain's policy.
+    pub fn count(&self, chain: &str, rule: Option<usize>) -> Option<Reading> {
+        Some(Reading {
+            time: self.compared,
+            packets: self.table.count(&self.counters, chain, rule)?,
+        })
+    }
 }
 
 /// A socket that is never bound, only asked for options.
@@ -117,12 +130,15 @@ fn table(ipv6: bool, name: &str, known: Option<&Copy>) -> Result<Copy> {
         if let Some(copy) = known.filter(|copy| copy.table.same_rules(&blob[ENTRIES_HEADER..])) {
             return Ok(Copy {
                 compared: now,
+                counters: Arc::new(copy.table.counters(Some(&blob[ENTRIES_HEADER..]))),
                 ..copy.clone()
             });
         }
         blob.drain(..ENTRIES_HEADER);
+        let table = LegacyTable::parse(ipv6, info, blob)?;
         return Ok(Copy {
-            table: Arc::new(LegacyTable::parse(ipv6, info, blob)?),
+            counters: Arc::new(table.counters(None)),
+            table: Arc::new(table),
             read: now,
             compared: now,
         });

@@ -3,6 +3,8 @@
 //! Asking can change a node: a netlink request loads its subsystem's module, and a legacy
 //! `getsockopt` creates the table that it names. So only what is already there is asked for.
 
+mod counters;
+mod ids;
 mod ipset;
 mod legacy;
 mod modules;
@@ -11,6 +13,7 @@ mod reader;
 mod routing;
 mod snapshot;
 
+pub use counters::Movement;
 pub use modules::nftables_frees_its_drops;
 pub use reader::{Kernel, Reader};
 pub use snapshot::Snapshot;

@@ -46,7 +46,7 @@ pub fn generation(netlink: &mut Netlink) -> Result<Option<u32>> {
         libc::NFT_MSG_GETGEN,
         0,
         Builder::default(),
-        |_, reply| generation = reply.u32(1),
+        |_, reply| generation = reply.u32(nft::GENERATION_ID),
     ) {
         Err(error)
             if matches!(
@@ -125,6 +125,48 @@ pub fn elements(netlink: &mut Netlink, table: &Table, set: &str) -> Result<Vec<E
     )
     .with_context(|| format!("cannot read set {set} of table {}", table.name))?;
     Ok(elements)
+}
+
+/// A rule's counter as it is now.
+pub fn rule_packets(netlink: &mut Netlink, table: &Table, chain: &str, handle: u64) -> Option<u64> {
+    let request = in_table(table)
+        .string(nft::RULE_CHAIN, chain)
+        .bytes(nft::RULE_HANDLE, &handle.to_be_bytes());
+    count(
+        netlink,
+        libc::NFT_MSG_GETRULE,
+        table,
+        request,
+        nft::rule_packets,
+    )
+}
+
+/// A policy's counter as it is now.
+pub fn policy_packets(netlink: &mut Netlink, table: &Table, chain: &str) -> Option<u64> {
+    let request = in_table(table).string(nft::CHAIN_NAME, chain);
+    count(
+        netlink,
+        libc::NFT_MSG_GETCHAIN,
+        table,
+        request,
+        nft::policy_packets,
+    )
+}
+
+fn count(
+    netlink: &mut Netlink,
+    command: i32,
+    table: &Table,
+    request: Builder,
+    read: fn(Attributes) -> Option<u64>,
+) -> Option<u64> {
+    let mut packets = None;
+    let command = (libc::NFNL_SUBSYS_NFTABLES, command);
+    let keep = |_, reply: Attributes| packets = read(reply);
+    netlink
+        .ask_netfilter(command, Ask::One, table.family.number(), request, keep)
+        .ok()?;
+    packets
 }
 
 /// Hands over each rule of a chain, or of the whole table.

@@ -1,14 +1,15 @@
 //! Answers the evaluator's questions from a snapshot, asking the kernel for what that lacks.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 
+use super::counters::{Movement, Reading};
+use super::ids::IdMaps;
 use super::{Snapshot, ipset, nft, routing};
-use crate::netfilter::eval::{IpsetKey, Link, Routed, Ruleset};
+use crate::netfilter::eval::{Id, IpsetKey, Link, RouteQuery, Routed, Ruleset, Stop};
 use crate::netfilter::model::*;
 use crate::netfilter::parse;
 use crate::node::netlink::Netlink;
@@ -19,7 +20,7 @@ pub struct Kernel {
     pub(super) netfilter: Netlink,
     routing: Netlink,
     links: FxHashMap<u32, Option<Link>>,
-    routes: FxHashMap<(IpAddr, u32), Option<Routed>>,
+    routes: FxHashMap<RouteQuery, Option<Routed>>,
 }
 
 impl Default for Kernel {
@@ -66,6 +67,10 @@ impl<'a> Reader<'a> {
         }
     }
 
+    pub fn snapshot(&self) -> &Snapshot {
+        self.snapshot
+    }
+
     /// When a chain's counters were read.
     pub fn counted_at(&mut self, table: &Table, chain: &str) -> Option<Instant> {
         self.snapshot
@@ -74,6 +79,54 @@ impl<'a> Reader<'a> {
             .chains
             .get(chain)
             .map(|(_, time)| *time)
+    }
+
+    /// What the counter of a rule or policy did when a packet died.
+    pub fn movement(&mut self, stop: &Stop, drop: Instant) -> Movement {
+        let Some(now) = self.count(stop) else {
+            return Movement::Unknown;
+        };
+        let rule = stop.rule.map(|index| &stop.chain.rules[index]);
+        let Ok(contents) = self.snapshot.contents(&stop.table) else {
+            return Movement::Unknown;
+        };
+        let first = || {
+            let (_, time) = contents.chains.get(&stop.chain.name)?;
+            Some(Reading {
+                time: *time,
+                packets: rule?.packets?,
+            })
+        };
+        let key = (stop.chain.name.clone(), stop.rule);
+        let readings = contents
+            .readings
+            .entry(key)
+            .or_insert_with(|| first().into_iter().collect());
+        match readings.note(now, drop) {
+            Movement::Rose if !rule.is_none_or(Rule::counts_matches) => Movement::Unknown,
+            movement => movement,
+        }
+    }
+
+    fn count(&mut self, stop: &Stop) -> Option<Reading> {
+        if self.is_past {
+            return None;
+        }
+        let (table, chain) = (&*stop.table, &stop.chain.name);
+        if let Some(copy) = self.snapshot.legacy_copy(table) {
+            return copy.count(chain, stop.rule);
+        }
+        let time = Instant::now();
+        let packets = match stop.rule.map(|index| &stop.chain.rules[index]) {
+            Some(rule) => nft::rule_packets(
+                &mut self.kernel.netfilter,
+                table,
+                chain,
+                rule.packets.and(rule.handle)?,
+            ),
+            None => nft::policy_packets(&mut self.kernel.netfilter, table, chain),
+        }?;
+        Some(Reading { time, packets })
     }
 
     /// The chain of an nftables table that holds the rule with this handle.
@@ -173,11 +226,16 @@ impl Ruleset for Reader<'_> {
             .clone()
     }
 
-    fn route(&mut self, to: IpAddr, mark: u32) -> Option<Routed> {
-        *self
-            .kernel
+    fn route(&mut self, query: RouteQuery) -> Option<Routed> {
+        self.kernel
             .routes
-            .entry((to, mark))
-            .or_insert_with(|| routing::route(&mut self.kernel.routing, to, mark))
+            .entry(query)
+            .or_insert_with(|| routing::route(&mut self.kernel.routing, query))
+            .clone()
+    }
+
+    fn local_id(&mut self, kind: Id, id: u32) -> Option<u32> {
+        let maps = self.snapshot.id_maps.get_or_init(IdMaps::read);
+        maps.as_ref()?.inside(kind, id)
     }
 }

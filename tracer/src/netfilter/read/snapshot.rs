@@ -1,15 +1,18 @@
 //! One state of a namespace's rules. Chains and sets are read when a packet first reaches them: a
 //! busy node changes its tens of thousands of rules often, and a packet crosses few chains.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
+use super::counters::Readings;
+use super::ids::IdMaps;
 use super::{Kernel, legacy, nft};
 use crate::netfilter::model::*;
 use crate::netfilter::parse::nft::SetHeaders;
+use crate::node::netlink::until_whole;
 
 /// About how many bytes a parsed rule and a set's element take.
 const RULE_WEIGHT: usize = 800;
@@ -23,6 +26,7 @@ pub struct Snapshot {
     pub generation: Option<u32>,
     legacy: Vec<legacy::Copy>,
     pub(super) tables: Vec<Contents>,
+    pub(super) id_maps: OnceLock<Option<IdMaps>>,
 }
 
 /// A table, and as much of it as has been read.
@@ -32,6 +36,8 @@ pub(super) struct Contents {
     pub legacy: Option<legacy::Copy>,
     /// Each with the time that its counters were read.
     pub chains: FxHashMap<String, (Arc<Chain>, Instant)>,
+    /// The counters of rules that were in doubt, by chain and index. No index is the policy.
+    pub readings: FxHashMap<(String, Option<usize>), Readings>,
     set_headers: Option<Arc<SetHeaders>>,
     pub sets: FxHashMap<String, Arc<Set>>,
 }
@@ -42,6 +48,7 @@ impl Contents {
             table: Arc::new(table),
             legacy,
             chains: FxHashMap::default(),
+            readings: FxHashMap::default(),
             set_headers: None,
             sets: FxHashMap::default(),
         }
@@ -85,7 +92,7 @@ impl Snapshot {
             _ if known.is_some_and(|known| known.generation == generation) => {
                 kept().filter(|old| old.legacy.is_none()).cloned().collect()
             }
-            _ => nft::tables(&mut kernel.netfilter, ipv6)?
+            _ => until_whole(|| nft::tables(&mut kernel.netfilter, ipv6))?
                 .into_iter()
                 .map(|table| Contents::new(table, None))
                 .collect(),
@@ -104,7 +111,13 @@ impl Snapshot {
             generation,
             legacy,
             tables,
+            id_maps: OnceLock::new(),
         }))
+    }
+
+    /// The latest copy of a table of iptables-legacy.
+    pub(super) fn legacy_copy(&self, table: &Table) -> Option<&legacy::Copy> {
+        self.legacy.iter().find(|copy| copy.table.table == *table)
     }
 
     pub fn has_legacy_tables(&self) -> bool {

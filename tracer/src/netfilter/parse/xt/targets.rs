@@ -29,6 +29,9 @@ const REJECTS6: [&str; 9] = [
     "icmp6-reject-route",
 ];
 
+/// `XT_CT_NOTRACK` and its alias.
+const CT_NOTRACK: u16 = 0b11;
+
 const MARK: Value = Value::Meta(Meta::Mark);
 const CT_MARK: Value = Value::Ct(Ct::Mark);
 
@@ -79,6 +82,7 @@ impl Extension<'_> {
                 format!(" --log-prefix {}", quoted(&self.data.string(2, 30)?)),
             ),
             ("NOTRACK" | "TRACE", _) => (Op::Nothing, String::new()),
+            ("CT", _) if self.data.u16(0)? & CT_NOTRACK == 0 => elided(Op::AttachTemplate),
             (
                 "CT" | "NFLOG" | "AUDIT" | "CHECKSUM" | "CLASSIFY" | "TCPMSS" | "TCPOPTSTRIP"
                 | "TEE" | "IDLETIMER" | "LED" | "RATEEST" | "SECMARK" | "CONNSECMARK" | "log"
