@@ -67,6 +67,25 @@ pub fn listed(items: &[String], most: usize, open: bool) -> String {
     }
 }
 
+/// The first few, and how many more; or `none`.
+pub fn some_of(items: &[impl ToString]) -> String {
+    match items {
+        [] => "none".into(),
+        _ => listed(
+            &items.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            4,
+            false,
+        ),
+    }
+}
+
+/// For a phrase that begins a sentence. Only its article changes: a program keeps its own spelling.
+pub fn capitalised(phrase: &str) -> String {
+    phrase
+        .strip_prefix("the ")
+        .map_or_else(|| phrase.to_owned(), |rest| format!("The {rest}"))
+}
+
 /// Breaks one line at spaces into lines of at most `width` columns. Longer words are cut.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let width = width.max(2);

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{UsageError, print};
-use crate::diagnose::manual;
+use crate::causes::manual;
 use crate::text::wrap;
 
 const WIDTH: usize = 76;

@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
 use super::UsageError;
-use crate::diagnose::kernel_reasons;
-use crate::diagnose::manual::cause_ids;
+use crate::causes::kernel_reasons;
+use crate::causes::manual::cause_ids;
 use crate::kernel::Reasons;
 use crate::record::Filter;
 use crate::record::filter::{Flag, Term};
@@ -23,6 +23,9 @@ pub struct FilterArgs {
     /// Only pods whose name starts so
     #[arg(long, value_name = "[NS/]PREFIX", value_parser = term(Flag::Pod))]
     pod: Vec<Term>,
+    /// Only Docker or Podman containers whose name or id starts so
+    #[arg(long, value_name = "PREFIX", value_parser = term(Flag::Container))]
+    container: Vec<Term>,
     /// Only lookups of these names, such as '*.cluster.local'
     #[arg(long, value_name = "GLOB", value_parser = term(Flag::Qname))]
     qname: Vec<Term>,
@@ -106,6 +109,7 @@ impl FilterArgs {
         let lists = [
             &self.namespace,
             &self.pod,
+            &self.container,
             &self.qname,
             &self.ip,
             &self.interface,

@@ -1,6 +1,7 @@
 //! The command line: a file per command, each wiring the stages together.
 
 mod check;
+mod client_args;
 mod completions;
 mod demo;
 mod explain;
@@ -41,7 +42,7 @@ const EXIT_FINDINGS: u8 = 3;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Log more, the kernel programs' lines included
+    /// Show each record's path, and log more
     #[arg(short, long, global = true, action = ArgAction::Count, display_order = 900)]
     verbose: u8,
 }
@@ -103,22 +104,24 @@ impl std::error::Error for UsageError {}
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse();
     status::init(cli.as_ref().map_or(0, |cli| cli.verbose));
-    let code = cli
-        .map_err(usage_error)
-        .and_then(|cli| cli.command.run())
-        .unwrap_or_else(|error| {
-            log::error!("{error:#}");
-            if error.is::<UsageError>() {
-                ExitCode::from(EXIT_USAGE)
-            } else {
-                ExitCode::FAILURE
-            }
-        });
+    conclude(cli.map_err(usage_error).and_then(|cli| cli.command.run()))
+}
+
+/// Says what went wrong, if anything did, and lets the last status lines out.
+pub(crate) fn conclude(result: Result<ExitCode>) -> ExitCode {
+    let code = result.unwrap_or_else(|error| {
+        log::error!("{error:#}");
+        if error.is::<UsageError>() {
+            ExitCode::from(EXIT_USAGE)
+        } else {
+            ExitCode::FAILURE
+        }
+    });
     log::logger().flush();
     code
 }
 
-fn exit_code(fails_on_findings: bool) -> ExitCode {
+pub(crate) fn exit_code(fails_on_findings: bool) -> ExitCode {
     if fails_on_findings {
         ExitCode::from(EXIT_FINDINGS)
     } else {
@@ -127,7 +130,7 @@ fn exit_code(fails_on_findings: bool) -> ExitCode {
 }
 
 /// Prints help and exits if that is what clap has; else makes one line of its complaint and tips.
-fn usage_error(error: clap::Error) -> anyhow::Error {
+pub(crate) fn usage_error(error: clap::Error) -> anyhow::Error {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }

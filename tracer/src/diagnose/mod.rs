@@ -1,107 +1,109 @@
-//! From evidence to a cause, an explanation and a fix. Everything here is pure: facts come through
-//! [`Facts`].
+//! From a journey to its cause, an explanation and a fix, in one pure pass. The steps are examined
+//! in the order in which a packet meets them, and the first that is wrong is the cause.
 
-mod answers;
-mod beyond;
-mod case;
-pub mod cluster;
-mod conntrack;
-mod delivery;
-mod facts;
+mod client;
+mod diagnosis;
+mod filter;
 mod firewall;
-mod forwarding;
-mod ipsec;
-pub mod kernel_reasons;
-mod links;
-pub mod manual;
-mod neighbours;
-mod resolvers;
-mod routes;
-mod services;
-mod sockets;
-mod source;
+mod fix;
+mod nat;
+mod network;
+mod path;
+mod reply;
+mod route;
+mod server;
 #[cfg(test)]
 mod tests;
-mod traffic_control;
+mod tunnel;
 mod unknown;
-mod wireguard;
+mod upstream;
 
-pub use case::{Case, Diagnosis, IcmpError, Signs};
-pub use facts::{Facts, NoFacts, quote};
+use self::diagnosis::Diagnosis;
+use self::fix::{Command, command};
+use crate::journey::Journey;
+use crate::record::{Cause, Event, Kind, RuleEvidence, Severity, Stage};
 
-use crate::record::{Cause, Event, RuleEvidence};
+/// A way in which a step can be wrong, and how to recognise it. Within a step, the evidence that
+/// one needs rules the others out, unless a comment in its list says otherwise.
+type Check = (Cause, fn(&Journey) -> Option<Diagnosis>);
 
-/// One cause: what `explain` and the manual say of it, and how it is recognised.
-pub struct Known {
-    pub id: &'static str,
-    pub meaning: &'static str,
-    pub confirm: &'static str,
-    pub remedy: &'static str,
-    pub recognise: fn(&Case) -> Option<Diagnosis>,
-}
-
-/// The first that recognises a case has it, so a cause comes before those that are its symptoms.
-pub const CAUSES: &[Known] = &[
-    services::NO_ENDPOINTS,
-    conntrack::FULL,
-    conntrack::RACE,
-    firewall::NETWORK_POLICY,
-    firewall::POLICY,
-    firewall::RULE,
-    ipsec::POLICY,
-    sockets::CGROUP_BPF,
-    services::REPLY_WRONG_SOURCE,
-    services::STALE_CONNTRACK,
-    wireguard::ALLOWED_IPS,
-    wireguard::NO_HANDSHAKE,
-    forwarding::DISABLED,
-    forwarding::TTL_EXPIRED,
-    forwarding::MTU_EXCEEDED,
-    routes::NO_ROUTE,
-    source::REVERSE_PATH,
-    source::MARTIAN,
-    neighbours::TABLE_FULL,
-    neighbours::UNREACHABLE,
-    traffic_control::TC_DROP,
-    links::DOWN,
-    traffic_control::QUEUE_FULL,
-    delivery::BAD_CHECKSUM,
-    delivery::FRAGMENT_LOST,
-    sockets::NO_LISTENER,
-    sockets::BUFFER_FULL,
-    resolvers::LOOP,
-    answers::NAME_NOT_FOUND,
-    answers::TRUNCATED,
-    answers::ERROR,
-    answers::SLOW,
-    resolvers::RATE_LIMITED,
-    resolvers::SILENT,
-    beyond::MISSING_MASQUERADE,
-    beyond::LOST,
-    unknown::UNKNOWN,
+static STEPS: [(Stage, &[Check]); 10] = [
+    (Stage::Client, client::CHECKS),
+    (Stage::Nat, nat::OF_DESTINATION),
+    (Stage::Route, route::CHECKS),
+    (Stage::Filter, filter::CHECKS),
+    (Stage::Tunnel, tunnel::CHECKS),
+    (Stage::Nat, nat::OF_SOURCE),
+    (Stage::Network, network::CHECKS),
+    (Stage::Server, server::CHECKS),
+    (Stage::Upstream, upstream::CHECKS),
+    (Stage::Reply, reply::CHECKS),
 ];
 
-pub fn diagnose(case: &Case) -> Option<(Cause, Diagnosis)> {
-    CAUSES
-        .iter()
-        .find_map(|known| Some((Cause::new(known.id), (known.recognise)(case)?)))
+fn diagnose(journey: &Journey) -> (Stage, Cause, Diagnosis) {
+    let found = STEPS.iter().find_map(|(stage, checks)| {
+        let mut checks = checks.iter();
+        checks
+            .find_map(|(cause, check)| Some((stage, cause, check(journey)?)))
+            .map(|(stage, cause, diagnosis)| (stage.clone(), cause.clone(), diagnosis))
+    });
+    found.unwrap_or_else(|| {
+        (
+            unknown::stage(journey),
+            Cause::Unknown,
+            unknown::describe(journey),
+        )
+    })
 }
 
-impl Diagnosis {
-    pub fn record(self, cause: Cause, event: &mut Event) {
-        event.confidence = (cause != Cause::UNKNOWN).then_some(self.confidence);
-        event.cause = Some(cause);
-        event.explanation = Some(self.explanation);
-        event.fix = (!self.fix.is_empty()).then(|| self.fix.join("\n"));
-        event.evidence.extend(self.evidence);
-        event.severity = event.severity.min(self.severity);
-        if self.clears_rule
-            && let Some(netfilter) = &mut event.netfilter
-            && netfilter.evidence != Some(RuleEvidence::Observed)
-        {
-            let hook = netfilter.at.hook;
-            *netfilter = Default::default();
-            netfilter.at.hook = hook;
-        }
+/// The journey's event, with its path and, unless it is an answer, its diagnosis.
+pub fn record(journey: &Journey) -> Event {
+    let mut event = journey.event.clone();
+    if event.kind == Kind::Answer {
+        event.path = path::draw(journey, None);
+        return event;
     }
+    let (stage, cause, diagnosis) = diagnose(journey);
+    let diagnosis = as_the_client_lived_it(diagnosis, journey);
+    event.path = path::draw(journey, Some((&stage, &cause)));
+    event.confidence = (cause != Cause::Unknown).then_some(diagnosis.confidence);
+    event.cause = Some(cause);
+    event.explanation = Some(diagnosis.explanation.to_string());
+    event.fix = diagnosis.fix.text();
+    event.evidence.extend(diagnosis.evidence);
+    event.severity = event.severity.min(diagnosis.severity);
+    if diagnosis.clears_rule
+        && let Some(netfilter) = &mut event.netfilter
+        && netfilter.evidence != Some(RuleEvidence::Observed)
+    {
+        let hook = netfilter.at.hook;
+        *netfilter = Default::default();
+        netfilter.at.hook = hook;
+    }
+    event
+}
+
+/// A query that failed is only a warning if its lookup did not.
+fn as_the_client_lived_it(diagnosis: Diagnosis, journey: &Journey) -> Diagnosis {
+    let client = &journey.client;
+    let has_spare = client
+        .library
+        .is_some_and(|library| library.asks_all_at_once())
+        && client
+            .conf
+            .as_ref()
+            .is_some_and(|conf| conf.servers(client.library).len() > 1);
+    let sentence = match journey.context.recovery {
+        Some(recovery) => format!(
+            "The lookup then got its answer from {}, having lost {:.1} s.",
+            recovery.server,
+            recovery.lost as f64 / 1e9
+        ),
+        None if has_spare && journey.reply().is_none() && journey.silence().is_none() => {
+            "musl asks all its servers at once, so the lookup works if another answers.".into()
+        }
+        None => return diagnosis,
+    };
+    let severity = diagnosis.severity.min(Severity::Warning);
+    diagnosis.and(sentence).severity(severity)
 }

@@ -1,41 +1,51 @@
 //! Failures that no cause explains still get a plain description.
 
-use super::{Case, Diagnosis, Known, kernel_reasons, routes};
-use crate::record::{Kind, Severity};
+use super::{Diagnosis, nat};
+use crate::causes::kernel_reasons;
+use crate::journey::{Journey, Sign};
+use crate::record::{Errno, Kind, Severity, Stage};
 
-pub const UNKNOWN: Known = Known {
-    id: "unknown",
-    meaning: "The evidence supports no known cause. The record has the kernel's reason, function and stack.",
-    confirm: "dnsdrop explain REASON, and dnsdrop trace --stack.",
-    remedy: "Start from the function that freed the packet.",
-    recognise: |case| Some(describe(case)),
-};
+/// The step at which it came to an end.
+pub fn stage(journey: &Journey) -> Stage {
+    match journey.sign {
+        _ if journey.event.is_dropped_reply() => Stage::Reply,
+        Sign::CallFailed { .. } => Stage::Client,
+        Sign::Dropped(_) if journey.event.netfilter.is_some() => Stage::Filter,
+        _ if journey.server.is_some() => Stage::Server,
+        _ => Stage::Network,
+    }
+}
 
-fn describe(case: &Case) -> Diagnosis {
-    let (event, place) = (case.event, case.here.label());
+pub fn describe(journey: &Journey) -> Diagnosis {
+    nat::note_former_endpoint(by_kind(journey), journey)
+}
+
+fn by_kind(journey: &Journey) -> Diagnosis {
+    let (event, place) = (&journey.event, journey.here().at());
     match event.kind {
         Kind::SocketError => {
             let (call, errno) = (
                 event.syscall.as_deref().unwrap_or("call"),
-                event.errno.as_deref().unwrap_or("an error"),
+                event.errno.clone().unwrap_or(Errno::named("an error")),
             );
             let what = format!(
                 "The {call} of {} to {} failed with {errno}",
-                case.sender(),
-                case.destination()
+                journey.sender(),
+                journey.destination()
             );
-            if errno == "EPERM" {
+            if errno == Errno::NotPermitted {
                 Diagnosis::likely(format!(
                     "{what}, and no packet was dropped. A security module or a seccomp filter may have refused it."
                 ))
-            } else if errno == "EINVAL" {
-                let is_probe = event
-                    .dst
-                    .is_some_and(|dst| routes::is_address_probe(case, dst));
+            } else if errno == Errno::Invalid {
+                let is_probe = journey.sign
+                    == Sign::CallFailed {
+                        is_address_probe: true,
+                    };
                 Diagnosis::likely(format!("{what}, though no blackhole route covers it. A link-local address with no interface fails so."))
                     .severity(if is_probe { Severity::Info } else { Severity::Error })
             } else {
-                let or = if errno == "EACCES" {
+                let or = if errno == Errno::AccessDenied {
                     ", or a security module refused it"
                 } else {
                     ""
@@ -43,7 +53,7 @@ fn describe(case: &Case) -> Diagnosis {
                 Diagnosis::likely(format!("{what} though there is a route: it passes on an ICMP error about an earlier packet{or}.")).severity(Severity::Info)
             }
         }
-        Kind::Drop if is_late_reply(case) => Diagnosis::likely(
+        Kind::Drop if is_late_reply(journey) => Diagnosis::likely(
             "The reply found its socket closed: the client already had an answer, or had given up.",
         )
         .severity(Severity::Info),
@@ -64,21 +74,19 @@ fn describe(case: &Case) -> Diagnosis {
                 .map(|flaw| format!(" The packet is malformed: {flaw}."))
                 .unwrap_or_default();
             Diagnosis::likely(format!(
-                "The kernel discarded the {}{function}, in {place}. {why}{flaw}",
-                case.thing()
+                "The kernel discarded the {}{function}, {place}. {why}{flaw}",
+                journey.thing()
             ))
         }
         _ => Diagnosis::likely(format!(
-            "The {} to {} was last seen arriving on {} in {place}, and was neither dropped nor answered. A BPF program or a proxy may have taken it.",
-            case.thing(),
-            case.destination(),
-            case.interface()
+            "The {} to {} was last seen arriving on {} {place}, and was neither dropped nor answered. A BPF program or a proxy may have taken it.",
+            journey.thing(),
+            journey.destination(),
+            journey.interface()
         )),
     }
 }
 
-fn is_late_reply(case: &Case) -> bool {
-    case.event.is_dropped_reply()
-        && (case.reason_is(&["NO_SOCKET"])
-            || case.event.reason.is_none() && case.freed_in(&["__udp4_lib_rcv", "__udp6_lib_rcv"]))
+fn is_late_reply(journey: &Journey) -> bool {
+    journey.event.is_dropped_reply() && journey.found_no_socket()
 }

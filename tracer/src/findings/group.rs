@@ -9,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Tally;
 use super::runs::RunId;
-use crate::record::{End, Event, Kind, Severity};
+use crate::causes::{self, Grouping};
+use crate::record::{Cause, End, Event, Kind, Severity};
 
 /// A later sample replaces an equally good one after this long: its fix may name a newer process.
 const SAMPLE_AGE: SignedDuration = SignedDuration::from_secs(10);
@@ -30,29 +31,34 @@ impl GroupId {
             .netfilter
             .as_ref()
             .filter(|netfilter| netfilter.at.chain.is_some() || !netfilter.candidates.is_empty());
-        match (cause, event.kind, rule) {
-            ("name-not-found", ..) => event.qname().map(str::to_ascii_lowercase).hash(&mut key),
-            ("service-no-endpoints", ..) => {
+        let entry = causes::entry(event.cause.as_ref().unwrap_or(&Cause::Unknown));
+        let grouping = entry.map_or(Grouping::Spot, |entry| entry.grouping);
+        match (grouping, event.kind, rule) {
+            (Grouping::Name, ..) => event.qname().map(str::to_ascii_lowercase).hash(&mut key),
+            (Grouping::AskedAddress, ..) => {
                 event.first_destination().map(|end| end.ip).hash(&mut key)
+            }
+            (Grouping::Client, ..) if event.src_pod.is_some() || event.container.is_some() => {
+                let workload = event
+                    .src_pod
+                    .as_ref()
+                    .map(|pod| (&pod.namespace, pod.workload.as_ref().or(pod.name.as_ref())));
+                (workload, &event.container).hash(&mut key)
+            }
+            (Grouping::Client | Grouping::Namespace, ..) => hash_place(event, &mut key),
+            (Grouping::Server, ..) if !event.is_dropped_reply() => {
+                event.destination().hash(&mut key)
             }
             (_, _, Some(netfilter)) => {
                 for rule in [&netfilter.at].into_iter().chain(&netfilter.candidates) {
                     (&rule.table, &rule.chain, &rule.rule).hash(&mut key);
                 }
             }
-            ("no-listener" | "socket-buffer-full" | "stale-conntrack", ..)
-                if !event.is_dropped_reply() =>
-            {
-                event.destination().hash(&mut key);
-            }
             (_, Kind::Drop, _) => {
-                if cause == "unknown" {
+                if grouping == Grouping::KernelReason {
                     (&event.reason, &event.location).hash(&mut key);
                 }
-                match event.netns.as_ref().map(|netns| (&netns.name, netns.inode)) {
-                    Some((Some(name), _)) => name.hash(&mut key),
-                    netns => (&event.node, netns).hash(&mut key),
-                }
+                hash_place(event, &mut key);
                 event
                     .vpn
                     .as_ref()
@@ -79,6 +85,14 @@ impl GroupId {
         let mut key = DefaultHasher::new();
         cause.hash(&mut key);
         Self(key.finish())
+    }
+}
+
+/// A namespace with a name is the same on any node.
+fn hash_place(event: &Event, key: &mut DefaultHasher) {
+    match event.netns.as_ref().map(|netns| (&netns.name, netns.inode)) {
+        Some((Some(name), _)) => name.hash(key),
+        netns => (&event.node, netns).hash(key),
     }
 }
 

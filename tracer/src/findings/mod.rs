@@ -8,6 +8,7 @@ mod runs;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::cmp::Reverse;
 
@@ -84,8 +85,14 @@ impl Findings {
         self.runs.damage(source);
     }
 
-    /// Worst first: errors before warnings, then by count.
+    /// Worst first, each root followed by its symptoms.
     pub fn ranked(&self) -> Vec<&Group> {
+        self.tree().into_iter().map(|(group, _)| group).collect()
+    }
+
+    /// The same, and for each symptom its root's place in the list. Errors come before warnings,
+    /// and then the count decides; a root has its symptoms' weight too.
+    pub fn tree(&self) -> Vec<(&Group, Option<usize>)> {
         let mut groups: Vec<_> = self
             .groups
             .values()
@@ -98,7 +105,30 @@ impl Findings {
                 group.id,
             )
         });
-        groups
+        let roots = tree::roots(&groups);
+        let mut weights: Vec<_> = groups
+            .iter()
+            .map(|group| (group.severity, group.count))
+            .collect();
+        for (group, root) in groups.iter().zip(&roots) {
+            if let Some((severity, count)) = root.map(|root| &mut weights[root]) {
+                (*severity, *count) = (
+                    group.severity.max(*severity),
+                    count.saturating_add(group.count),
+                );
+            }
+        }
+        let mut order: Vec<_> = (0..groups.len()).collect();
+        order.sort_by_key(|&at| {
+            let root = roots[at].unwrap_or(at);
+            (Reverse(weights[root]), root, root != at)
+        });
+        let mut latest_root = 0;
+        let placed = order.into_iter().enumerate().map(|(place, at)| {
+            latest_root = roots[at].map_or(place, |_| latest_root);
+            (groups[at], roots[at].map(|_| latest_root))
+        });
+        placed.collect()
     }
 
     pub fn group(&self, id: GroupId) -> Option<&Group> {

@@ -1,7 +1,7 @@
 //! Findings as they are shown. `report -o json` is these types.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::coverage::{Verdict, judge};
@@ -13,15 +13,17 @@ use crate::text::{counted, listed, thousands};
 pub struct Report {
     /// The sum of the findings' counts.
     pub failures: u64,
-    /// Worst first.
+    /// Worst first, each root followed by its symptoms.
     pub findings: Vec<Finding>,
     pub captures: Vec<Capture>,
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
     pub cause: String,
+    /// The index, from 0, of the finding that explains this one.
+    pub symptom_of: Option<usize>,
     pub severity: Severity,
     pub confidence: Option<Confidence>,
     pub count: u64,
@@ -34,8 +36,8 @@ pub struct Finding {
     pub sources: Vec<String>,
     pub destinations: Vec<String>,
     /// The names of the lists above that had more than they hold.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub truncated: Vec<&'static str>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub truncated: Vec<String>,
     pub explanation: String,
     /// Present when the far node's capture proves that the loss is on the way there or back.
     pub between: Option<Between>,
@@ -44,7 +46,7 @@ pub struct Finding {
     pub sample: Event,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Between {
     pub from: Vec<String>,
     pub to: String,
@@ -69,9 +71,12 @@ pub struct Capture {
 impl Findings {
     pub fn report(&self) -> Report {
         let findings: Vec<_> = self
-            .ranked()
+            .tree()
             .into_iter()
-            .map(|group| Finding::new(group, self.runs()))
+            .map(|(group, symptom_of)| Finding {
+                symptom_of,
+                ..Finding::new(group, self.runs())
+            })
             .collect();
         Report {
             failures: findings
@@ -146,6 +151,7 @@ impl Finding {
         }
         Self {
             cause: sample.cause_id().to_owned(),
+            symptom_of: None,
             severity: group.severity,
             confidence: sample.confidence,
             count: group.count,
@@ -158,7 +164,7 @@ impl Finding {
             destinations: list(&group.destinations),
             truncated: overflows
                 .into_iter()
-                .filter_map(|(name, overflowed)| overflowed.then_some(name))
+                .filter_map(|(name, overflowed)| overflowed.then(|| name.to_owned()))
                 .collect(),
             explanation: sentences.join(" "),
             between,

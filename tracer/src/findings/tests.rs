@@ -68,7 +68,7 @@ fn findings_are_worst_first_and_hold_only_failures() {
     let warning = Event {
         severity: Severity::Warning,
         count: 100,
-        cause: Some(Cause::new("resolver-slow")),
+        cause: Some(Cause::named("resolver-slow")),
         ..samples::rule_drop()
     };
     let routine = Event {
@@ -150,7 +150,7 @@ fn another_lookup_or_another_time_is_not_joined() {
 fn handshakes_are_joined_by_their_syn_or_its_answer() {
     let tcp = |flags: &str, seq| {
         Some(Tcp {
-            flags: flags.into(),
+            flags: serde_json::from_value(flags.into()).unwrap(),
             seq,
         })
     };
@@ -198,7 +198,7 @@ fn a_folded_drop_explains_as_many_timeouts_as_it_counts() {
 fn a_far_resolver_that_never_answers_explains_the_timeout() {
     let mut silent = Event {
         kind: Kind::Timeout,
-        cause: Some(Cause::new("resolver-silent")),
+        cause: Some(Cause::named("resolver-silent")),
         netfilter: None,
         lookup: timeout(1).lookup,
         ..drop_of(&timeout(1), 1)
@@ -315,9 +315,9 @@ fn a_flood_of_distinct_failures_is_bounded_and_still_counted() {
         let mut event = timeout(0);
         event.dns.as_mut().unwrap().name = Some(format!("{number}.test"));
         event.cause = Some(if number % 2 == 0 {
-            Cause::new("name-not-found")
+            Cause::named("name-not-found")
         } else {
-            Cause(number.to_string().into())
+            Cause::named(&number.to_string())
         });
         findings.add_event(0, &event);
     }

@@ -10,6 +10,7 @@ use super::queue::{Figures, Job};
 use crate::kernel::{Buffer, Hooks, Tables, Tracepoint, clock};
 use crate::lookups::{MILLISECOND, SECOND};
 use crate::record::Totals;
+use crate::resolver::Setups;
 
 const TICK: Duration = Duration::from_millis(100);
 /// After a wake-up, events gather for this long. While they do, the kernel sends no further wake-up.
@@ -21,7 +22,7 @@ const IDLE_REST: u64 = 450 * MILLISECOND;
 /// Time for programs that read the old period's number to finish.
 const GRACE: Duration = Duration::from_millis(15);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Settings {
     pub timeout: Duration,
     /// Answers and routine misses are to be recorded.
@@ -29,6 +30,7 @@ pub struct Settings {
     /// Every reply's latency is wanted.
     pub latencies: bool,
     pub follow: bool,
+    pub setups: Setups,
 }
 
 pub struct Capture {
@@ -59,7 +61,12 @@ impl Capture {
     ) -> Self {
         let now = clock::now();
         Self {
-            intake: Intake::new(now, settings, hooks.has(Tracepoint::SYSCALLS), jobs.clone()),
+            intake: Intake::new(
+                now,
+                settings.clone(),
+                hooks.has(Tracepoint::SYSCALLS),
+                jobs.clone(),
+            ),
             hooks,
             buffer,
             tables,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use rustc_hash::FxHashMap;
 use tracer_common::{COARSE_BUDGET, GROUP_BUDGET, Lookup, varies};
 
-use super::queue::Fold;
+use crate::describe::Fold;
 use crate::lookups::{Ending, Outcome};
 
 /// Past this many groups in a period, new ones lose their destination.
@@ -18,6 +18,7 @@ struct Key {
     ending: Ending,
     rcode: u16,
     routine: bool,
+    recovered: bool,
     proto: u8,
     destination: Option<SocketAddr>,
 }
@@ -43,12 +44,13 @@ impl Folding {
             netns: place.netns,
             ifindex: place.ifindex,
             ending: outcome.ending,
-            rcode: if outcome.ending == Ending::Refused {
+            rcode: if outcome.ending == Ending::Error {
                 lookup.reply_header & 15
             } else {
                 0
             },
             routine: outcome.routine,
+            recovered: outcome.context.recovery.is_some(),
             proto: flow.proto,
             destination: Some(flow.destination()),
         };

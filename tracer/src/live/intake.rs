@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tracer_common::failure_flag::{AFTER_REPLY, REPLY, ROUTINE, SAMPLE};
-use tracer_common::lookup_flag::HANDSHAKE;
+use tracer_common::lookup_flag::{HANDSHAKE, VPN};
 use tracer_common::{Failure, Group, Lookup, kind};
 
 use super::Settings;
 use super::errnos::Errnos;
 use super::folding::Folding;
-use super::queue::{Failed, Fold, Job, Subject};
+use super::queue::Job;
+use crate::describe::{Failed, Fold, Observation};
 use crate::kernel::KernelEvent;
-use crate::lookups::{Dead, Ending, Outcome, SECOND, Tracker};
-use crate::node::processes::ResolvConf;
+use crate::lookups::{Dead, Ending, Outcome, Reach, SECOND, Tracker};
 use crate::packet::{self, Expect};
+use crate::record::TcpFlags;
 
 pub struct Intake {
     pub tracker: Tracker,
@@ -39,13 +40,13 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(now: u64, settings: Settings, has_errnos: bool, jobs: SyncSender<Job>) -> Self {
-        let search_paths = Box::new(|pid| Some(ResolvConf::of(pid)?.search_domains()));
+        let setups = settings.setups.clone();
         Self {
             tracker: Tracker::new(
                 now,
                 settings.timeout.as_nanos() as u64,
                 settings.answers,
-                search_paths,
+                Box::new(move |sender| setups.of(sender)),
             ),
             hidden: 0,
             lost: 0,
@@ -111,6 +112,7 @@ impl Intake {
             failure,
             result,
             follows_answer,
+            reach: Reach::default(),
         };
         if failed.failure.has(SAMPLE) {
             self.samples.entry(failed.failure.group).or_insert(failed);
@@ -119,16 +121,19 @@ impl Intake {
         }
     }
 
-    fn failed(&mut self, failed: Failed, fold: Fold) {
-        self.end_lookup(&failed, fold.count);
-        self.send(Subject::Failed(failed), fold);
+    fn failed(&mut self, mut failed: Failed, fold: Fold) {
+        if is_route_question(&failed.failure) {
+            return;
+        }
+        failed.reach = self.end_lookup(&failed, fold.count).unwrap_or_default();
+        self.send(Observation::Failed(failed.into()), fold);
     }
 
     /// Tells the lookups of a failure that ended one.
-    fn end_lookup(&mut self, failed: &Failed, count: u64) {
+    fn end_lookup(&mut self, failed: &Failed, count: u64) -> Option<Reach> {
         let failure = &*failed.failure;
         if !self.settings.follow || failure.has(ROUTINE) {
-            return;
+            return None;
         }
         let packet = packet::decode(
             failure
@@ -142,18 +147,24 @@ impl Intake {
         let is_first_packet = match failure.kind {
             kind::DROP => {
                 message.is_some_and(|message| !message.is_reply)
-                    || packet.tcp.is_some_and(|tcp| tcp.flags == "SYN") && failure.flow.dport == 53
+                    || packet.tcp.is_some_and(|tcp| tcp.flags == TcpFlags::SYN)
+                        && failure.flow.dport == 53
             }
             _ => failure.flow.dport == 53 && !failed.follows_answer,
         };
         let answered = failure.has(AFTER_REPLY).then_some(failure.lookup.key);
         let dead = match failure.lookup() {
-            Some(lookup) if lookup.has(HANDSHAKE) && answered.is_some() => return,
+            Some(lookup) if lookup.has(VPN) => return None,
+            Some(lookup) if lookup.has(HANDSHAKE) && answered.is_some() => {
+                self.tracker.reset_here(lookup.key);
+                return None;
+            }
             Some(lookup) => Dead {
                 query: &lookup.asked,
                 place: &lookup.home,
                 sender: &lookup.sender,
                 question,
+                lookup: Some(lookup),
                 answered,
             },
             None if is_first_packet && !failure.has(REPLY) => {
@@ -170,25 +181,26 @@ impl Intake {
                     place: &failure.place,
                     sender: &failure.sender,
                     question,
+                    lookup: None,
                     answered,
                 }
             }
-            None => return,
+            None => return None,
         };
-        self.tracker.dropped(&dead, count, failure.time);
+        Some(self.tracker.dropped(&dead, count, failure.time))
     }
 
     fn outcome(&mut self, outcome: Outcome) {
         if outcome.routine && !self.settings.answers {
             self.hidden += 1;
         } else if let Some(outcome) = self.folding.admit(outcome) {
-            self.send(Subject::Outcome(outcome.into()), Fold::ONE);
+            self.send(Observation::Outcome(outcome.into()), Fold::ONE);
         }
     }
 
-    fn send(&mut self, subject: Subject, fold: Fold) {
+    fn send(&mut self, subject: Observation, fold: Fold) {
         let is_answer =
-            matches!(&subject, Subject::Outcome(outcome) if outcome.ending == Ending::Answered);
+            matches!(&subject, Observation::Outcome(outcome) if outcome.ending == Ending::Answered);
         let job = Job::Record(subject, fold);
         let sent = if self.patient {
             self.jobs.send(job).is_ok()
@@ -249,7 +261,13 @@ impl Intake {
         self.samples
             .retain(|_, sample| now < sample.failure.time + 60 * SECOND);
         for (outcome, fold) in self.folding.close() {
-            self.send(Subject::Outcome(outcome.into()), fold);
+            self.send(Observation::Outcome(outcome.into()), fold);
         }
     }
+}
+
+/// To answer `ip route get`, or the tracer's own question, the kernel makes up a packet, and drops
+/// it if there is no route. Its IPv4 header has no length and no time to live.
+fn is_route_question(failure: &Failure) -> bool {
+    failure.kind == kind::DROP && matches!(failure.packet(), [0x45, _, 0, 0, _, _, _, _, 0, ..])
 }

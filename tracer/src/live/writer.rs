@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::Describer;
 use super::queue::{Figures, Job, QUEUE_LEN};
+use crate::describe::Describer;
 use crate::kernel::clock;
 use crate::record::{Filter, Header, Kind, Record, Stats, Summary, Totals};
 
@@ -91,7 +91,7 @@ impl<S: Sink> Writer<S> {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
             if unflushed.is_none() {
-                self.describer.surroundings.keep_fresh();
+                self.describer.view.keep_fresh();
             }
             if self.sink.should_stop() {
                 stop();
@@ -101,8 +101,8 @@ impl<S: Sink> Writer<S> {
 
     fn work(&mut self, job: Job) -> Result<()> {
         match job {
-            Job::Record(subject, fold) => {
-                let event = self.describer.describe(&subject, fold);
+            Job::Record(observation, fold) => {
+                let event = self.describer.describe(&observation, fold);
                 let failures = if event.kind == Kind::Answer {
                     0
                 } else {
@@ -147,9 +147,9 @@ impl<S: Sink> Writer<S> {
         let askers: Vec<_> = figures
             .askers
             .iter()
-            .map(|asking| self.describer.surroundings.asker(asking))
+            .map(|asking| self.describer.view.asker(asking))
             .collect();
-        self.describer.note_figures(&figures.resolvers, &askers);
+        self.describer.note_resolvers(&figures.resolvers);
         Stats {
             time: clock::timestamp(clock::now()),
             node: self.node.clone(),

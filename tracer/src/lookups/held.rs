@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use tracer_common::Lookup;
 
 use super::names::{Kinship, digest, first_label, kinship};
-use super::{Client, Ending, MILLISECOND, Outcome, SECOND};
+use super::{Client, Ending, MILLISECOND, Outcome, Recovery, SECOND};
 use crate::packet::dns::Question;
 
 /// Past this many, the oldest are let go early.
@@ -21,8 +22,10 @@ struct Entry {
 }
 
 /// What a client was seen to do.
-pub struct Step<'a> {
+pub struct Attempt<'a> {
     pub client: Client,
+    /// `None` for a query that died before it could be followed.
+    pub lookup: Option<&'a Lookup>,
     /// `None` for a TCP handshake.
     pub question: Option<&'a Question>,
     pub over_tcp: bool,
@@ -31,10 +34,19 @@ pub struct Step<'a> {
     pub now: u64,
 }
 
+/// What a client's earlier misses make of its new attempt.
+#[derive(Debug, Default, PartialEq)]
+pub struct Search {
+    /// If it is a miss too, an earlier one speaks for it.
+    pub repeats: bool,
+    /// It is an expansion of this name, which is what the program asked for.
+    pub expands: Option<String>,
+}
+
 #[derive(Default)]
 pub struct Held {
     entries: BTreeMap<u64, Entry>,
-    /// The entries that a later step may excuse, by client and first label.
+    /// The entries that a later attempt may excuse, by client and first label.
     index: FxHashMap<u64, Vec<u64>>,
     next: u64,
 }
@@ -49,12 +61,13 @@ fn key(client: Client, name: Option<&str>) -> u64 {
 
 fn patience(ending: Ending) -> u64 {
     match ending {
-        Ending::Missing => SECOND,
+        Ending::Missing | Ending::NoAddress => SECOND,
         Ending::Truncated => 2 * SECOND,
-        Ending::Refused | Ending::Slow => 300 * MILLISECOND,
+        // A client whose timeout is the tracer's own asks again at about this moment.
+        Ending::TimedOut => 400 * MILLISECOND,
+        Ending::Error | Ending::Referral | Ending::Reset | Ending::Slow => 300 * MILLISECOND,
         // Only for a drop of the reply inside the client's namespace.
         Ending::Answered => 50 * MILLISECOND,
-        Ending::TimedOut => 0,
     }
 }
 
@@ -64,9 +77,9 @@ impl Held {
         self.next += 1;
         let client = Client::of(&outcome.lookup);
         let keys = match outcome.ending {
-            Ending::Missing => vec![key(client, outcome.name())],
+            Ending::Answered | Ending::Slow | Ending::Reset => Vec::new(),
             Ending::Truncated => vec![key(client, outcome.name()), key(client, None)],
-            _ => Vec::new(),
+            _ => vec![key(client, outcome.name())],
         };
         for key in keys {
             let ids = self.index.entry(key).or_default();
@@ -87,38 +100,48 @@ impl Held {
             .map(|(_, entry)| entry.outcome)
     }
 
-    /// Applies a step to what is held. If the step is itself a miss, says what becomes of it.
-    pub fn follow(&mut self, step: &Step, search_path: impl Fn() -> Option<Vec<String>>) -> Miss {
-        let mut miss = Miss::Stands;
+    /// Applies an attempt to what is held.
+    pub fn follow(
+        &mut self,
+        attempt: &Attempt,
+        search_path: impl Fn() -> Option<Vec<String>>,
+    ) -> Search {
+        let mut search = Search::default();
         if self.index.is_empty() {
-            return miss;
+            return search;
         }
-        let name = step.question.map(|question| question.name.as_str());
+        let name = attempt.question.map(|question| question.name.as_str());
         for id in self
             .index
-            .get(&key(step.client, name))
+            .get(&key(attempt.client, name))
             .into_iter()
             .flatten()
         {
             let Some(entry) = self.entries.get_mut(id) else {
                 continue;
             };
-            if entry.outcome.routine || !Client::of(&entry.outcome.lookup).may_be(step.client) {
+            let outcome = &mut entry.outcome;
+            // The empty answer for AAAA may have excused the search just before the one for A comes.
+            let is_settled = outcome.routine && attempt.ending != Some(Ending::NoAddress);
+            if is_settled || !Client::of(&outcome.lookup).may_be(attempt.client) {
                 continue;
             }
-            if entry.outcome.ending == Ending::Truncated {
-                let whole = step.ending == Some(Ending::Answered)
-                    && step.question == entry.outcome.question.as_ref();
-                entry.outcome.routine = step.over_tcp || whole;
-            } else if let (Some(earlier), Some(later)) = (&entry.outcome.question, step.question) {
-                let (kinship, same_type) = (
-                    kinship(&earlier.name, &later.name, &search_path),
-                    earlier.qtype == later.qtype,
-                );
-                miss = entry.follow(step, kinship, same_type).unwrap_or(miss);
+            let is_same = attempt.question == outcome.question.as_ref();
+            match (outcome.ending, &outcome.question, attempt.question) {
+                (Ending::Truncated, ..) => {
+                    let whole = attempt.ending == Some(Ending::Answered) && is_same;
+                    outcome.routine |= attempt.over_tcp || whole;
+                }
+                (Ending::Missing | Ending::NoAddress, Some(earlier), Some(later)) => {
+                    let kinship = kinship(&earlier.name, &later.name, &search_path);
+                    let same_type = earlier.qtype == later.qtype;
+                    entry.follow_miss(attempt, kinship, same_type, &mut search);
+                }
+                (_, Some(_), _) if is_same => entry.follow_retry(attempt),
+                _ => {}
             }
         }
-        miss
+        search
     }
 
     /// Takes back the outcome of the lookup with this key.
@@ -150,39 +173,69 @@ impl Held {
     }
 }
 
-/// What earlier misses make of a new one.
-#[derive(Debug, PartialEq)]
-pub enum Miss {
-    Stands,
-    /// An earlier one speaks for it.
-    Repeats,
-    /// It is an expansion of this name, which is what the program asked for.
-    Expands(String),
-}
-
 impl Entry {
-    /// For a held miss.
-    fn follow(&mut self, step: &Step, kinship: Kinship, same_type: bool) -> Option<Miss> {
-        match (kinship, step.ending) {
-            (Kinship::Unrelated, _) => {}
-            (Kinship::Same, Some(Ending::Missing)) if !same_type && !self.paired => {
-                self.paired = true;
-                return Some(Miss::Repeats);
+    /// For a held miss, or an answer with no address.
+    fn follow_miss(
+        &mut self,
+        attempt: &Attempt,
+        kinship: Kinship,
+        same_type: bool,
+        search: &mut Search,
+    ) {
+        let is_miss = attempt.ending == Some(Ending::Missing);
+        let exists = self.outcome.ending == Ending::NoAddress;
+        match kinship {
+            Kinship::Unrelated => return,
+            Kinship::Same if is_miss && !same_type && !self.paired => {
+                (self.paired, search.repeats) = (true, true);
+                return;
             }
             // The program asked again.
-            (Kinship::Same, _) => {}
-            (_, None) => self.until = self.until.max(step.now + patience(Ending::Missing)),
-            (Kinship::Expanded, Some(Ending::Missing)) => {
-                self.until = step.now + patience(Ending::Missing);
-                return Some(Miss::Repeats);
-            }
-            (Kinship::Siblings(stem), Some(Ending::Missing)) => {
-                self.outcome.routine = true;
-                return Some(Miss::Expands(stem));
-            }
-            // The search went on, and whatever ended it is the lookup's outcome.
-            (_, Some(_)) => self.outcome.routine = true,
+            Kinship::Same => return,
+            _ => self.outcome.context.searched_on = true,
         }
-        None
+        if attempt.ending.is_none() || is_miss && (exists || kinship == Kinship::Expanded) {
+            self.until = self.until.max(attempt.now + patience(Ending::Missing));
+            search.repeats |= is_miss;
+            return;
+        }
+        // The search went on, and whatever ends it is the lookup's outcome.
+        self.outcome.routine = true;
+        if let Kinship::Siblings(stem) = kinship {
+            search.expands = Some(stem);
+        }
+    }
+
+    /// For a held error or timeout, whose client has asked the same question again.
+    fn follow_retry(&mut self, attempt: &Attempt) {
+        let first = &self.outcome.lookup;
+        let Some(retry) = attempt
+            .lookup
+            .filter(|retry| retry.started >= first.started)
+        else {
+            return;
+        };
+        let elsewhere = retry.asked.dst != first.asked.dst;
+        // Another lookup of the same name, by a program that makes many, is no retry.
+        if !elsewhere && retry.key != first.key {
+            return;
+        }
+        match (attempt.ending, self.outcome.ending) {
+            (None, _) => self.until = self.until.max(attempt.now + patience(Ending::Error)),
+            (Some(ending), Ending::TimedOut) if ending.is_final() => {
+                self.outcome.context.recovery = Some(Recovery::by(retry, first.started));
+            }
+            (Some(ending), _) if ending.is_final() => self.outcome.routine = true,
+            _ => {}
+        }
+    }
+}
+
+impl Recovery {
+    pub(super) fn by(retry: &Lookup, first_started: u64) -> Self {
+        Self {
+            server: retry.asked.destination(),
+            lost: retry.replied.saturating_sub(first_started),
+        }
     }
 }

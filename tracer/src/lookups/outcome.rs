@@ -2,26 +2,34 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use tracer_common::{Flow, Lookup, Place, Sender, lookup_flag};
+use tracer_common::lookup_flag::*;
+use tracer_common::{Flow, Lookup, Place, Sender};
 
-use super::{Reach, SECOND};
-use crate::packet::dns::{self, Question};
+use super::{Forwarded, Reach, SECOND};
+use crate::packet::dns::{self, Content, Message, Question};
 use crate::packet::{self, Expect};
 use crate::record::Rcode;
 
 /// A reply that takes longer is slow.
 const SLOW: u64 = SECOND;
 const TRUNCATED: u16 = 0x0200;
+pub(super) const RECURSION_DESIRED: u16 = 0x0100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ending {
     Answered,
     /// NXDOMAIN.
     Missing,
+    /// The name exists, and has no address.
+    NoAddress,
+    /// A list of other servers, for a client that cannot follow it.
+    Referral,
     /// Any other error code.
-    Refused,
+    Error,
     Slow,
     Truncated,
+    /// A TCP reset.
+    Reset,
     TimedOut,
 }
 
@@ -31,24 +39,34 @@ pub struct Outcome {
     /// The reply, or the query if there was none or it did not repeat the question.
     pub packet: Vec<u8>,
     pub question: Option<Question>,
-    /// For the last miss on a search path, the name without its domain.
+    /// For the last try on a search path, the name without its domain.
     pub asked_for: Option<String>,
     pub ending: Ending,
     /// It is part of normal working, or another record speaks for it.
     pub routine: bool,
-    /// Where the resolver, on this node, had forwarded the question to no avail.
-    pub upstream: Option<Upstream>,
-    /// For a timeout, how others on the same way have fared.
-    pub reach: Option<Reach>,
+    pub context: Context,
 }
 
+/// What other lookups say about one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Context {
+    pub forwarded: Forwarded,
+    /// Another client that its resolver answers, when it has not answered this one.
+    pub favoured: Option<IpAddr>,
+    /// Another server, which gave an address for the same name.
+    pub known_at: Option<SocketAddr>,
+    /// Its client went on to the next name on its search path.
+    pub searched_on: bool,
+    pub recovery: Option<Recovery>,
+    pub reach: Reach,
+}
+
+/// The client asked again, and got its answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Upstream {
+pub struct Recovery {
     pub server: SocketAddr,
-    /// The forwarding process, if known.
-    pub pid: u32,
-    /// The forwarded question arrived in the resolver's own namespace, at its own port.
-    pub came_back: bool,
+    /// In nanoseconds.
+    pub lost: u64,
 }
 
 /// Who asked, as far as can be told.
@@ -78,32 +96,45 @@ impl Client {
     }
 }
 
-pub(super) fn question(lookup: &Lookup, packet: &[u8]) -> Option<Question> {
-    if lookup.has(lookup_flag::HANDSHAKE) {
-        None
-    } else {
-        packet::decode(packet, Expect::Dns).dns?.question
-    }
+pub(super) fn message(lookup: &Lookup, packet: &[u8]) -> Option<Message> {
+    (!lookup.has(HANDSHAKE))
+        .then(|| packet::decode(packet, Expect::Dns).dns)
+        .flatten()
 }
 
 impl Ending {
-    pub(super) fn of_reply(lookup: &Lookup, timeout: u64) -> Self {
+    /// An empty answer counts as an answer here: only the whole lookup can make it a failure.
+    pub(super) fn of_reply(lookup: &Lookup, reply: Option<&Message>, timeout: u64) -> Self {
         let latency = lookup.replied.saturating_sub(lookup.started);
-        match dns::rcode(lookup.reply_header) {
+        let reply = reply.filter(|message| message.is_reply);
+        let has_flag = |flag| lookup.reply_header & flag != 0;
+        let is_referral = reply.is_some_and(|reply| reply.content == Content::Referral);
+        match reply.map_or_else(
+            || dns::rcode(lookup.reply_header),
+            |reply| reply.rcode.clone(),
+        ) {
             // The reply is to a later try. Whether the sweep saw the first expire must not matter.
-            _ if latency >= timeout && lookup.has(lookup_flag::RESENT) => Self::TimedOut,
-            _ if lookup.has(lookup_flag::HANDSHAKE) => Self::Answered,
+            _ if latency >= timeout && lookup.has(RESENT) && !lookup.has(VPN) => Self::TimedOut,
+            // Through a VPN, a closed port shows that the way is open.
+            _ if lookup.has(RESET) && !lookup.has(VPN) => Self::Reset,
+            _ if lookup.has(HANDSHAKE) => Self::Answered,
             Rcode::NxDomain => Self::Missing,
-            Rcode::NoError
-                if lookup.reply_header & TRUNCATED != 0
-                    && lookup.asked.proto == tracer_common::UDP =>
-            {
+            Rcode::NoError if has_flag(TRUNCATED) && lookup.asked.proto == tracer_common::UDP => {
                 Self::Truncated
             }
+            Rcode::NoError if is_referral && has_flag(RECURSION_DESIRED) => Self::Referral,
             Rcode::NoError if latency > SLOW => Self::Slow,
             Rcode::NoError => Self::Answered,
-            _ => Self::Refused,
+            _ => Self::Error,
         }
+    }
+
+    /// Whether a client takes it as the last word on that name, and asks no other server.
+    pub(super) fn is_final(self) -> bool {
+        matches!(
+            self,
+            Self::Answered | Self::Slow | Self::Missing | Self::NoAddress
+        )
     }
 }
 
@@ -136,6 +167,7 @@ impl Outcome {
     }
 
     pub fn rcode(&self) -> Option<Rcode> {
-        (self.ending != Ending::TimedOut).then(|| dns::rcode(self.lookup.reply_header))
+        (!matches!(self.ending, Ending::TimedOut | Ending::Reset))
+            .then(|| dns::rcode(self.lookup.reply_header))
     }
 }

@@ -1,19 +1,30 @@
-//! How many lookups each server, and each overlay peer, has lately been sent and has answered.
+//! How many lookups each server, overlay peer and interface has lately been sent and has answered,
+//! and who sends most of them.
 
 use std::net::{IpAddr, SocketAddr};
 
 use rustc_hash::FxHashMap;
-use tracer_common::{Lookup, lookup_flag, tunnel};
+use tracer_common::lookup_flag::{ARRIVED, FROM_OUTSIDE, RESENT, VPN};
+use tracer_common::{Lookup, TCP, UDP, tunnel};
 
-use super::SECOND;
+use super::{Asking, SECOND};
+use crate::packet::is_public;
 
 const SECONDS: usize = 30;
 const MOST_TARGETS: usize = 1024;
+/// Enough to find a client that sends more than a fifth of a server's queries.
+const CLIENTS_WATCHED: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub sent: u64,
     pub answered: u64,
+}
+
+impl Tally {
+    pub fn new(sent: u64, answered: u64) -> Self {
+        Self { sent, answered }
+    }
 }
 
 /// Replies stay level while more queries than that are sent.
@@ -23,32 +34,115 @@ pub struct Plateau {
     pub most_queries_a_second: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// The client that has lately sent a server most.
+#[derive(Clone, Copy, Debug)]
+pub struct Busiest {
+    pub client: Asking,
+    /// How many of its queries were for names that do not exist.
+    pub misses: u64,
+    /// How many all clients sent in that time.
+    pub out_of: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Reach {
     /// Since this lookup was sent, or a few seconds before.
     pub server: Tally,
+    /// The same server over the other of UDP and TCP.
+    pub other_protocol: Tally,
+    /// All that left by the same interface; for a ping or handshake, all that its client sent.
+    pub same_way: Tally,
     /// For one sent through an overlay: to its peer, and to all other peers.
     pub peer: Tally,
     pub other_peers: Tally,
+    /// How many queries the server answered in the last half minute.
+    pub answered_before: u64,
     pub plateau: Option<Plateau>,
+    pub busiest: Option<Busiest>,
+}
+
+impl Reach {
+    /// For a VPN's ping or handshake. A working VPN loses a few, and the internet has many hosts
+    /// that never answer.
+    pub(super) fn is_ordinary_loss(&self, lookup: &Lookup) -> bool {
+        let is_single = self.server.sent < 2 && !lookup.has(RESENT);
+        self.answered_before > 0
+            || self.same_way.answered > 0 && (is_single || is_public(lookup.latest.dst.ip()))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Target {
     Server(SocketAddr, u8),
     Peer(IpAddr),
+    /// A namespace and an interface.
+    Exit(u32, u32),
+    Client(IpAddr),
 }
 
 /// A tally for each of the last seconds, by when the query was sent.
 #[derive(Default)]
-struct History([(u64, Tally); SECONDS]);
+struct History {
+    seconds: [(u64, Tally); SECONDS],
+    clients: Vec<Busiest>,
+    queries: u64,
+    /// The second in which the clients' counts were last halved.
+    halved_at: u64,
+}
 
 impl History {
     fn since(&self, second: u64) -> impl Iterator<Item = Tally> + Clone {
-        self.0
+        self.seconds
             .iter()
             .filter(move |(at, _)| *at >= second)
             .map(|(_, tally)| *tally)
+    }
+
+    /// A newcomer to a full list takes the place of the least busy, so a heavy client stays.
+    fn count_client(&mut self, lookup: &Lookup, is_miss: bool) {
+        let second = lookup.started / SECOND;
+        if second >= self.halved_at + SECONDS as u64 {
+            (self.halved_at, self.queries) = (second, self.queries / 2);
+            for busiest in &mut self.clients {
+                (busiest.client.queries, busiest.misses) =
+                    (busiest.client.queries / 2, busiest.misses / 2);
+            }
+        }
+        self.queries += 1;
+        let address = lookup.asked.src.ip();
+        let is_it = |known: &Busiest| {
+            known.client.address == address && known.client.sender.name.0 == lookup.sender.name.0
+        };
+        let at = self.clients.iter().position(is_it).unwrap_or_else(|| {
+            self.clients
+                .sort_by_key(|known| std::cmp::Reverse(known.client.queries));
+            self.clients.truncate(CLIENTS_WATCHED - 1);
+            let client = Asking {
+                address,
+                place: lookup.home,
+                sender: lookup.sender,
+                queries: 0,
+            };
+            self.clients.push(Busiest {
+                client,
+                misses: 0,
+                out_of: 0,
+            });
+            self.clients.len() - 1
+        });
+        self.clients[at].client.queries += 1;
+        self.clients[at].misses += u64::from(is_miss);
+    }
+
+    fn busiest(&self) -> Option<Busiest> {
+        let busiest = self
+            .clients
+            .iter()
+            .max_by_key(|known| known.client.queries)?;
+        Some(Busiest {
+            out_of: self.queries,
+            ..*busiest
+        })
     }
 
     /// Random loss grows with the load, and an outage answers nothing; a limit does neither.
@@ -101,71 +195,89 @@ fn sum(tallies: impl Iterator<Item = Tally>) -> Tally {
     })
 }
 
+/// Lookups, and apart from them a VPN's pings and handshakes, which go to far more places.
 #[derive(Default)]
-pub struct Reaches(FxHashMap<Target, History>);
+pub struct Reaches([FxHashMap<Target, History>; 2]);
 
-fn targets(lookup: &Lookup) -> (Target, Option<Target>) {
-    let sent_in_tunnel =
-        lookup.outer.tunnel != tunnel::NONE && !lookup.has(lookup_flag::FROM_OUTSIDE);
-    (
-        Target::Server(lookup.latest.destination(), lookup.latest.proto),
+/// The server, the overlay peer and the way.
+fn targets(lookup: &Lookup) -> [Option<Target>; 3] {
+    let (latest, last) = (&lookup.latest, &lookup.last);
+    if lookup.has(VPN) {
+        let host = Target::Server((latest.dst.ip(), 0).into(), 0);
+        return [
+            Some(host),
+            None,
+            Some(Target::Client(lookup.asked.src.ip())),
+        ];
+    }
+    let sent_in_tunnel = lookup.outer.tunnel != tunnel::NONE && !lookup.has(FROM_OUTSIDE);
+    [
+        Some(Target::Server(latest.destination(), latest.proto)),
         sent_in_tunnel.then(|| Target::Peer(lookup.outer.dst.ip())),
-    )
+        (!lookup.has(ARRIVED)).then_some(Target::Exit(last.netns, last.ifindex)),
+    ]
 }
 
 impl Reaches {
-    pub fn add(&mut self, lookup: &Lookup, more: Tally) {
-        let second = lookup.started / SECOND;
-        let (server, peer) = targets(lookup);
-        for target in [Some(server), peer].into_iter().flatten() {
-            if self.0.len() >= MOST_TARGETS && !self.0.contains_key(&target) {
+    pub fn add(&mut self, lookup: &Lookup, more: Tally, is_miss: bool) {
+        let (second, table) = (
+            lookup.started / SECOND,
+            &mut self.0[usize::from(lookup.has(VPN))],
+        );
+        for target in targets(lookup).into_iter().flatten() {
+            if table.len() >= MOST_TARGETS && !table.contains_key(&target) {
                 continue;
             }
-            let slot = &mut self.0.entry(target).or_default().0[second as usize % SECONDS];
+            let history = table.entry(target).or_default();
+            let slot = &mut history.seconds[second as usize % SECONDS];
             if slot.0 < second {
                 *slot = (second, Tally::default());
             }
             if slot.0 == second {
                 slot.1 = sum([slot.1, more].into_iter());
             }
+            if more.sent > 0 && matches!(target, Target::Server(_, TCP | UDP)) {
+                history.count_client(lookup, is_miss);
+            }
         }
     }
 
     pub fn of(&self, lookup: &Lookup) -> Reach {
         // Answers from well before this lookup say nothing about the fault that it met.
-        let second = lookup.started / SECOND;
+        let (second, table) = (
+            lookup.started / SECOND,
+            &self.0[usize::from(lookup.has(VPN))],
+        );
         let lately = |history: &History| sum(history.since(second.saturating_sub(2)));
-        let (server, peer) = targets(lookup);
-        let others = self
-            .0
+        let tally = |target: Option<Target>| Some(lately(table.get(&target?)?));
+        let [server, peer, way] = targets(lookup);
+        let history = server.and_then(|server| table.get(&server));
+        let other_protocol = if lookup.latest.proto == UDP { TCP } else { UDP };
+        let other_peers = table
             .iter()
             .filter(|(target, _)| matches!(target, Target::Peer(_)) && Some(**target) != peer);
         Reach {
-            server: self.0.get(&server).map_or(
-                Tally {
-                    sent: 1,
-                    answered: 0,
-                },
-                lately,
-            ),
-            peer: peer
-                .and_then(|peer| self.0.get(&peer))
-                .map(lately)
-                .unwrap_or_default(),
-            other_peers: sum(others.map(|(_, history)| lately(history))),
-            plateau: self
-                .0
-                .get(&server)
-                .and_then(|history| history.plateau(second)),
+            server: tally(server).unwrap_or(Tally::new(1, 0)),
+            other_protocol: tally(Some(Target::Server(
+                lookup.latest.destination(),
+                other_protocol,
+            )))
+            .unwrap_or_default(),
+            same_way: tally(way).unwrap_or_default(),
+            peer: tally(peer).unwrap_or_default(),
+            other_peers: sum(other_peers.map(|(_, history)| lately(history))),
+            answered_before: history.map_or(0, |history| {
+                sum(history.since(second.saturating_sub(SECONDS as u64))).answered
+            }),
+            plateau: history.and_then(|history| history.plateau(second)),
+            busiest: history.and_then(History::busiest),
         }
     }
 
     pub fn age(&mut self, now: u64) {
-        self.0.retain(|_, history| {
-            history
-                .since((now / SECOND).saturating_sub(SECONDS as u64))
-                .next()
-                .is_some()
-        });
+        let oldest = (now / SECOND).saturating_sub(SECONDS as u64);
+        for table in &mut self.0 {
+            table.retain(|_, history| history.since(oldest).next().is_some());
+        }
     }
 }

@@ -6,6 +6,7 @@ use tracer_common::lookup_flag::*;
 use tracer_common::{Lookup, Pending, UDP};
 
 use super::*;
+use crate::resolver::{ResolvConf, Setup};
 
 const MS: u64 = MILLISECOND;
 const NXDOMAIN: u16 = 3;
@@ -15,8 +16,12 @@ fn tracker(search: Option<&'static [&'static str]>) -> Tracker {
         0,
         5 * SECOND,
         false,
-        Box::new(move |_| {
-            search.map(|domains| domains.iter().map(|domain| domain.to_string()).collect())
+        Box::new(move |_| Setup {
+            conf: search.map(|domains| {
+                let text = format!("nameserver 10.0.0.2\nsearch {}", domains.join(" "));
+                ResolvConf::parse(Some(&text)).into()
+            }),
+            library: None,
         }),
     )
 }
@@ -184,6 +189,7 @@ fn plateau(seconds: &[(u64, u64)]) -> Option<u64> {
         reaches.add(
             &ask("a.test", 7, second * 1000).lookup,
             Tally { sent, answered },
+            false,
         );
     }
     reaches

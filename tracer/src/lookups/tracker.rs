@@ -1,94 +1,125 @@
 //! Takes replies, drops and the lookups that still wait, and gives outcomes.
 
+use std::net::SocketAddr;
+
+use hickory_proto::rr::RecordType;
 use rustc_hash::FxHashMap;
-use tracer_common::lookup_flag::{HANDSHAKE, REPLY_TAKEN};
+use tracer_common::lookup_flag::*;
 use tracer_common::{Flow, Lookup, Pending, Place, Sender, TCP};
 
-use super::halves::Halves;
-use super::held::{Held, Miss, Step};
-use super::names::{Kinship, is_routine_miss, kinship};
-use super::outcome::question;
+use super::forwarding::{Forwarding, UpstreamFate};
+use super::held::{Attempt, Held, Search};
+use super::names::{Kinship, digest, is_routine_miss, kinship};
+use super::outcome::{RECURSION_DESIRED, message};
 use super::reach::Reaches;
-use super::{Client, Ending, Figures, MILLISECOND, Outcome, SECOND, Tally};
-use crate::packet::dns::Question;
+use super::recent::Recent;
+use super::{
+    Client, Context, Ending, Figures, MILLISECOND, Outcome, Reach, Recovery, SECOND, Tally,
+};
+use crate::packet::dns::{self, Content, Question};
+use crate::record::Rcode;
+use crate::resolver::{Daemon, Library, Setup};
 
 /// A lookup that has waited this long counts as unanswered in the tallies, until it is answered.
 const OVERDUE: u64 = 300 * MILLISECOND;
 const MOST_EMPTY_ANSWERS: usize = 1024;
 
-/// Gives the search domains of a process, if they can be known.
-pub type SearchPaths = Box<dyn Fn(u32) -> Option<Vec<String>>>;
+/// Gives a sender's resolver files and library, as far as they can be known.
+pub type SetupOf = Box<dyn Fn(&Sender) -> Setup>;
 
 /// What is remembered of a waiting lookup from one sweep to the next.
 #[derive(Clone, Copy, Default)]
 struct Waiting {
     tallied: bool,
-    /// It is the upstream half of a lookup that has succeeded without it.
+    /// The lookup that it is part of has succeeded without it, and lost no time.
     spare: bool,
+    recovery: Option<Recovery>,
 }
 
 pub struct Tracker {
     pub figures: Figures,
     timeout: u64,
     keep_answers: bool,
-    search_paths: SearchPaths,
+    setup_of: SetupOf,
     held: Held,
-    halves: Halves,
+    forwarding: Forwarding,
     reaches: Reaches,
     /// By key, as of the last sweep and of the one under way.
     waiting: [FxHashMap<u64, Waiting>; 2],
+    /// The same by client and question: the key, the server, and when it was sent.
+    waiting_questions: [FxHashMap<u64, (u64, SocketAddr, u64)>; 2],
+    /// By client's namespace and name: who last gave an address for it.
+    addresses: Recent<SocketAddr>,
     /// Each client's last answer with no records: glibc goes on searching after one.
     empty_answers: FxHashMap<Client, (String, u64)>,
+    aged_at: u64,
     ended: Vec<Outcome>,
 }
 
+fn question_key(lookup: &Lookup, question: &Question) -> u64 {
+    let [high, low] = lookup.asked.src.0;
+    let process = u64::from(lookup.sender.global_pid) << 16;
+    digest(
+        &question.name,
+        high ^ low ^ process ^ u64::from(u16::from(question.qtype)),
+    )
+}
+
+fn name_key(lookup: &Lookup, question: &Question) -> u64 {
+    digest(&question.name, lookup.home.netns.into())
+}
+
 impl Tracker {
-    pub fn new(now: u64, timeout: u64, keep_answers: bool, search_paths: SearchPaths) -> Self {
-        let (held, halves, reaches, waiting, empty_answers, ended) = Default::default();
+    pub fn new(now: u64, timeout: u64, keep_answers: bool, setup_of: SetupOf) -> Self {
+        let (held, forwarding, reaches, waiting, waiting_questions) = Default::default();
+        let (addresses, empty_answers, ended) = Default::default();
         Self {
             figures: Figures::starting(now),
             timeout,
             keep_answers,
-            search_paths,
+            setup_of,
             held,
-            halves,
+            forwarding,
             reaches,
             waiting,
+            waiting_questions,
+            addresses,
             empty_answers,
+            aged_at: now,
             ended,
         }
     }
 
-    fn step(
+    fn follow(&mut self, attempt: &Attempt, sender: &Sender) -> Search {
+        let search_path = || Some((self.setup_of)(sender).conf?.search.clone());
+        self.held.follow(attempt, search_path)
+    }
+
+    fn attempt(
         &mut self,
         lookup: &Lookup,
         question: Option<&Question>,
         ending: Option<Ending>,
         now: u64,
-    ) -> Miss {
-        let step = Step {
+    ) -> Search {
+        let attempt = Attempt {
             client: Client::of(lookup),
+            lookup: Some(lookup),
             question,
             over_tcp: lookup.asked.proto == TCP,
             ending,
             now,
         };
-        self.held
-            .follow(&step, || (self.search_paths)(lookup.sender.pid))
+        self.follow(&attempt, &lookup.sender)
     }
 
     pub fn reply(&mut self, lookup: &Lookup, packet: &[u8]) {
-        self.end(
-            lookup,
-            packet,
-            Ending::of_reply(lookup, self.timeout),
-            lookup.replied,
-        );
+        self.end(lookup, packet, true, lookup.replied);
     }
 
     /// Whether the time has come to take a lookup out of the kernel and pass it to [`Self::expired`].
     pub fn is_due(&self, lookup: &Lookup, now: u64) -> bool {
-        now >= if lookup.has(REPLY_TAKEN) {
+        now >= if lookup.has(REPLY_TAKEN) && !lookup.has(PARTIAL_REPLY) {
             lookup.replied + OVERDUE
         } else {
             lookup.started + self.timeout
@@ -98,119 +129,207 @@ impl Tracker {
     pub fn expired(&mut self, pending: &Pending, now: u64) {
         let lookup = &pending.lookup;
         // A reply that was taken in and not dropped went to its client by a way with no tracepoint.
-        let ending = if lookup.has(REPLY_TAKEN) {
-            Ending::of_reply(lookup, self.timeout)
-        } else {
-            Ending::TimedOut
-        };
-        self.end(lookup, pending.query(), ending, now);
+        let was_taken = lookup.has(REPLY_TAKEN) && !lookup.has(PARTIAL_REPLY);
+        // Of several servers that were asked at once, some refused and none answered.
+        let was_refused = lookup.has(MANY_SERVERS)
+            && !matches!(
+                dns::rcode(lookup.reply_header),
+                Rcode::NoError | Rcode::NxDomain
+            );
+        self.end(lookup, pending.query(), was_taken || was_refused, now);
     }
 
     /// Call this in each sweep for every lookup that the kernel holds, then [`Self::swept`].
     pub fn waits(&mut self, pending: &Pending, now: u64) {
         let lookup = &pending.lookup;
-        let mut state = self.waiting[0]
-            .get(&lookup.key)
-            .copied()
-            .unwrap_or_default();
-        let question = question(lookup, pending.query());
-        self.step(lookup, question.as_ref(), None, now);
+        let known = self.waiting[0].get(&lookup.key).copied();
+        let mut state = known.unwrap_or_default();
+        let question = message(lookup, pending.query()).and_then(|query| query.question);
+        self.attempt(lookup, question.as_ref(), None, now);
         if let Some(question) = &question {
-            state.spare |= self.halves.client_succeeded(lookup, question) == Some(true);
-            self.halves.troubled(lookup, question);
+            if known.is_none() {
+                // While its sender still runs.
+                (self.setup_of)(&lookup.sender);
+            }
+            state.spare |= self.forwarding.client_succeeded(lookup, question) == Some(true);
+            self.forwarding
+                .sent(lookup, question, UpstreamFate::Unanswered);
+            let waiter = (lookup.key, lookup.asked.destination(), lookup.started);
+            self.waiting_questions[1].insert(question_key(lookup, question), waiter);
         }
         if !state.tallied && now >= lookup.started + OVERDUE {
             state.tallied = true;
-            self.reaches.add(
-                lookup,
-                Tally {
-                    sent: 1,
-                    answered: 0,
-                },
-            );
+            self.reaches.add(lookup, Tally::new(1, 0), false);
         }
         self.waiting[1].insert(lookup.key, state);
     }
 
     pub fn swept(&mut self) {
         self.waiting = [std::mem::take(&mut self.waiting[1]), FxHashMap::default()];
+        self.waiting_questions = [
+            std::mem::take(&mut self.waiting_questions[1]),
+            FxHashMap::default(),
+        ];
     }
 
-    fn end(&mut self, lookup: &Lookup, packet: &[u8], ending: Ending, now: u64) {
+    fn end(&mut self, lookup: &Lookup, packet: &[u8], replied: bool, now: u64) {
         let state = self.waiting[0].remove(&lookup.key).unwrap_or_default();
+        let message = message(lookup, packet);
+        let mut ending = match replied {
+            true => Ending::of_reply(lookup, message.as_ref(), self.timeout),
+            false => Ending::TimedOut,
+        };
+        let (content, question) = message.map_or((Content::Answer, None), |message| {
+            (message.content, message.question)
+        });
         let timed_out = ending == Ending::TimedOut;
-        self.reaches.add(
-            lookup,
-            Tally {
-                sent: (!state.tallied).into(),
-                answered: (!timed_out).into(),
-            },
-        );
-        let mut question = question(lookup, packet);
-        let miss = self.step(lookup, question.as_ref(), Some(ending), now);
-        if lookup.has(HANDSHAKE) && !timed_out {
+        let tally = Tally::new((!state.tallied).into(), (!timed_out).into());
+        self.reaches.add(lookup, tally, ending == Ending::Missing);
+        let lacks_address = ending == Ending::Answered
+            && content != Content::Answer
+            && lookup.reply_header & RECURSION_DESIRED != 0
+            && question
+                .as_ref()
+                .is_some_and(|question| question.qtype == RecordType::A);
+        let seen_as = if lacks_address {
+            Ending::NoAddress
+        } else {
+            ending
+        };
+        let search = self.attempt(lookup, question.as_ref(), Some(seen_as), now);
+        if lacks_address && (search.expands.is_some() || self.wants_address(lookup)) {
+            ending = Ending::NoAddress;
+        }
+        if lookup.has(HANDSHAKE) && ending == Ending::Answered {
             return;
         }
-        self.figures
-            .asked(&lookup.asked, &lookup.home, &lookup.sender, 1);
-        if !timed_out {
-            self.figures.replied(
-                lookup.asked.destination(),
-                lookup.replied.saturating_sub(lookup.started),
-            );
+        if !lookup.has(VPN) {
+            self.figures
+                .asked(&lookup.asked, &lookup.home, &lookup.sender, 1);
+        }
+        if !timed_out && !lookup.has(HANDSHAKE) {
+            let latency = lookup.replied.saturating_sub(lookup.started);
+            self.figures.replied(lookup.asked.destination(), latency);
         }
 
-        let (mut routine, mut upstream) = (state.spare && ending != Ending::Answered, None);
-        if let Some(question) = &mut question {
-            if !timed_out {
-                self.halves
-                    .served(lookup, question, ending != Ending::Refused);
-            }
-            if ending == Ending::Answered {
-                self.note_if_empty(lookup, question, now);
-            } else {
-                upstream = self.halves.upstream(lookup, question);
-                self.halves.troubled(lookup, question);
-            }
-            routine |=
-                matches!(ending, Ending::Missing | Ending::Refused) && is_routine_miss(question);
-            if ending == Ending::Missing {
-                routine |=
-                    miss == Miss::Repeats || self.follows_empty_answer(lookup, question, now);
-            }
+        let mut routine = state.spare && ending != Ending::Answered;
+        if let Some(question) = &question {
+            self.note(lookup, question, seen_as, content, now);
+            routine |= self.is_expected(lookup, question, ending, &search, now);
         }
         if ending == Ending::Answered && !self.keep_answers {
             self.figures.answered += 1;
             return;
         }
-        let asked_for = match miss {
-            Miss::Expands(name) => Some(name),
-            _ => None,
-        };
-        let reach = timed_out.then(|| self.reaches.of(lookup));
+        if !routine {
+            (self.setup_of)(&lookup.sender);
+        }
+        let by_resending = (timed_out && replied).then(|| Recovery::by(lookup, lookup.started));
         let outcome = Outcome {
             lookup: *lookup,
             packet: packet.into(),
             question,
-            asked_for,
+            asked_for: search
+                .expands
+                .filter(|_| matches!(ending, Ending::Missing | Ending::NoAddress)),
             ending,
             routine,
-            upstream,
-            reach,
+            context: Context {
+                recovery: state.recovery.or(by_resending),
+                ..Context::default()
+            },
         };
         if let Some(oldest) = self.held.hold(outcome, now) {
             self.conclude(oldest);
         }
     }
 
-    fn note_if_empty(&mut self, lookup: &Lookup, question: &Question, now: u64) {
-        if lookup.reply_answers == 0 && self.empty_answers.len() < MOST_EMPTY_ANSWERS {
-            self.empty_answers
-                .insert(Client::of(lookup), (question.name.clone(), now));
+    /// Whether a program's library made this query to get an address. A tool, or a resolver for
+    /// its own clients, may well expect an empty answer.
+    fn wants_address(&self, lookup: &Lookup) -> bool {
+        let Setup { conf, library } = (self.setup_of)(&lookup.sender);
+        let name = String::from_utf8_lossy(lookup.sender.name.as_bytes());
+        library != Some(Library::Tool)
+            && Daemon::named(&name).is_none()
+            && conf.is_some_and(|conf| conf.leads_to(lookup.asked.dst.ip(), library))
+    }
+
+    /// Keeps what this query says about others.
+    fn note(
+        &mut self,
+        lookup: &Lookup,
+        question: &Question,
+        ending: Ending,
+        content: Content,
+        now: u64,
+    ) {
+        if ending == Ending::TimedOut {
+            return self
+                .forwarding
+                .sent(lookup, question, UpstreamFate::Unanswered);
+        }
+        self.forwarding
+            .served(lookup, question, ending != Ending::Error);
+        let fate = UpstreamFate::Replied(ending, lookup.reply_header);
+        self.forwarding.sent(lookup, question, fate);
+        if ending.is_final() && !self.waiting_questions[0].is_empty() {
+            self.relieve_waiter(lookup, question);
+        }
+        match (ending, content, question.qtype) {
+            (
+                Ending::Answered | Ending::Slow,
+                Content::Answer,
+                RecordType::A | RecordType::AAAA,
+            ) => {
+                self.addresses
+                    .insert(name_key(lookup, question), lookup.asked.destination());
+            }
+            (Ending::Answered | Ending::NoAddress, Content::Empty | Content::AliasOnly, _)
+                if self.empty_answers.len() < MOST_EMPTY_ANSWERS =>
+            {
+                self.empty_answers
+                    .insert(Client::of(lookup), (question.name.clone(), now));
+            }
+            _ => {}
         }
     }
 
-    /// The name exists, so the misses on the rest of the search path are no failure.
+    /// The same client's query to another server need not be answered now.
+    fn relieve_waiter(&mut self, answered: &Lookup, question: &Question) -> Option<()> {
+        let &(key, server, started) =
+            self.waiting_questions[0].get(&question_key(answered, question))?;
+        let state = self.waiting[0]
+            .get_mut(&key)
+            .filter(|_| server != answered.asked.destination())?;
+        match answered.started > started + OVERDUE {
+            true => state.recovery = state.recovery.or(Some(Recovery::by(answered, started))),
+            false => state.spare = true,
+        }
+        Some(())
+    }
+
+    fn is_expected(
+        &self,
+        lookup: &Lookup,
+        question: &Question,
+        ending: Ending,
+        search: &Search,
+        now: u64,
+    ) -> bool {
+        match ending {
+            Ending::Error => is_routine_miss(question),
+            // An iterating resolver meets denials on its way, and tells its client what matters.
+            Ending::Missing => {
+                lookup.reply_header & RECURSION_DESIRED == 0
+                    || search.repeats
+                    || is_routine_miss(question)
+                    || self.follows_empty_answer(lookup, question, now)
+            }
+            _ => false,
+        }
+    }
+
+    /// The name exists, so the misses on the rest of the search path are no failure of their own.
     fn follows_empty_answer(&self, lookup: &Lookup, question: &Question, now: u64) -> bool {
         self.empty_answers
             .get(&Client::of(lookup))
@@ -220,18 +339,30 @@ impl Tracker {
             })
     }
 
-    /// `count` queries, or their replies, died.
-    pub fn dropped(&mut self, dead: &Dead, count: u64, now: u64) {
-        let client = Client::new(dead.place, dead.query, dead.sender);
-        let step = Step {
-            client,
+    /// `count` queries, or their replies, died. Returns how others on the same way have fared.
+    pub fn dropped(&mut self, dead: &Dead, count: u64, now: u64) -> Reach {
+        let attempt = Attempt {
+            client: Client::new(dead.place, dead.query, dead.sender),
+            lookup: dead.lookup,
             question: dead.question,
             over_tcp: dead.query.proto == TCP,
             ending: Some(Ending::TimedOut),
             now,
         };
-        self.held
-            .follow(&step, || (self.search_paths)(dead.sender.pid));
+        self.follow(&attempt, dead.sender);
+        (self.setup_of)(dead.sender);
+        if let Some(question) = dead.question {
+            let unfollowed = Lookup {
+                started: now,
+                home: *dead.place,
+                asked: *dead.query,
+                sender: *dead.sender,
+                ..Lookup::default()
+            };
+            let lookup = dead.lookup.unwrap_or(&unfollowed);
+            self.forwarding
+                .sent(lookup, question, UpstreamFate::Dropped);
+        }
         match dead.answered {
             Some(key) => {
                 let still_held = self.held.revoke(key).is_some();
@@ -245,21 +376,51 @@ impl Tracker {
                 .asked(dead.query, dead.place, dead.sender, count),
         }
         self.figures.fail(dead.query.destination(), count);
+        dead.lookup
+            .map(|lookup| self.reaches.of(lookup))
+            .unwrap_or_default()
+    }
+
+    /// A handshake was reset by a drop on this node, whose record speaks for it.
+    pub fn reset_here(&mut self, key: u64) {
+        self.held.revoke(key);
     }
 
     fn conclude(&mut self, mut outcome: Outcome) {
-        if let Some(question) = outcome.question.as_ref().filter(|_| outcome.is_failure()) {
-            // The client's own lookup reports any error. Only a timeout upstream adds to that.
-            let client_succeeded = self.halves.client_succeeded(&outcome.lookup, question);
-            outcome.routine = client_succeeded
-                .is_some_and(|succeeded| succeeded || outcome.ending != Ending::TimedOut);
+        if outcome.is_failure() {
+            self.judge(&mut outcome);
+        } else if let Some(question) = outcome.question.as_ref().filter(|_| self.keep_answers) {
+            outcome.context.forwarded = self.forwarding.upstream(&outcome.lookup, question);
         }
-        if outcome.is_failure() && outcome.ending != Ending::Slow {
-            self.figures.fail(outcome.lookup.asked.destination(), 1);
-        } else if outcome.ending != Ending::TimedOut {
-            self.figures.answered += 1;
+        let is_lost = outcome.ending != Ending::Slow && outcome.context.recovery.is_none();
+        match () {
+            () if outcome.lookup.has(VPN) => {}
+            () if outcome.is_failure() && is_lost => {
+                self.figures.fail(outcome.lookup.asked.destination(), 1)
+            }
+            () => self.figures.answered += u64::from(outcome.ending != Ending::TimedOut),
         }
         self.ended.push(outcome);
+    }
+
+    /// Weighs a failure against all that has been seen since.
+    fn judge(&self, outcome: &mut Outcome) {
+        let (lookup, context) = (&outcome.lookup, &mut outcome.context);
+        context.reach = self.reaches.of(lookup);
+        outcome.routine = lookup.has(VPN) && context.reach.is_ordinary_loss(lookup);
+        let Some(question) = &outcome.question else {
+            return;
+        };
+        context.forwarded = self.forwarding.upstream(lookup, question);
+        context.favoured = self.forwarding.favours(lookup);
+        let known_at = self.addresses.get(name_key(lookup, question)).copied();
+        let is_same_server = known_at == Some(lookup.asked.destination());
+        context.known_at = known_at.filter(|_| !is_same_server);
+        // The client's own lookup reports any error. Only a timeout upstream adds to that.
+        let client_succeeded = self.forwarding.client_succeeded(lookup, question);
+        outcome.routine = client_succeeded.is_some_and(|succeeded| succeeded || outcome.ending != Ending::TimedOut)
+            // It has an IPv6 address.
+            || outcome.ending == Ending::NoAddress && is_same_server;
     }
 
     /// The outcomes that nothing can change any more. `u64::MAX` takes all.
@@ -267,7 +428,12 @@ impl Tracker {
         for outcome in self.held.release(now) {
             self.conclude(outcome);
         }
-        self.halves.age(now);
+        // What a resolver did must be remembered until its client's query has timed out.
+        if now > self.aged_at.saturating_add(self.timeout + 2 * SECOND) {
+            self.aged_at = now;
+            self.forwarding.age();
+            self.addresses.age();
+        }
         self.reaches.age(now);
         self.empty_answers
             .retain(|_, (_, time)| now < *time + SECOND);
@@ -292,6 +458,8 @@ pub struct Dead<'a> {
     pub place: &'a Place,
     pub sender: &'a Sender,
     pub question: Option<&'a Question>,
+    /// If it was being followed.
+    pub lookup: Option<&'a Lookup>,
     /// The key of its lookup, if the reply had been counted before it died.
     pub answered: Option<u64>,
 }

@@ -3,6 +3,8 @@
 use std::io;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+
 use super::netlink::{Ask, Attributes, Builder, Struct, ask_routing};
 use crate::record::VpnKind;
 
@@ -38,10 +40,16 @@ pub fn vpn_kind(driver: &str) -> Option<VpnKind> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Address {
     pub ip: IpAddr,
+    pub prefix_len: u8,
     pub link: u32,
 }
 
 impl Address {
+    /// The network that it is on.
+    pub fn network(&self) -> IpNet {
+        IpNet::new(self.ip, self.prefix_len).map_or(self.ip.into(), |net| net.trunc())
+    }
+
     /// Whether it can tell one machine from another.
     pub fn is_distinctive(&self) -> bool {
         match self.ip {
@@ -124,6 +132,7 @@ pub fn addresses() -> io::Result<Vec<Address>> {
                 .or_else(|| attributes.address(libc::IFA_ADDRESS))?;
             Some(Address {
                 ip,
+                prefix_len: header.u8(1)?,
                 link: header.u32(4)?,
             })
         },

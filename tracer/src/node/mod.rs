@@ -15,6 +15,7 @@ mod netns;
 pub mod processes;
 pub mod procfs;
 pub mod routes;
+mod routing_rules;
 pub mod tc;
 pub mod tun;
 pub mod wireguard;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::netlink::{Ask, Builder, ask_routing, family};
 
-/// Whether the kernel has asked for this neighbour's link address and got no answer.
-pub fn is_unanswered(address: IpAddr, link: u32) -> Option<bool> {
+/// Whether this neighbour has given its link address. `None` if it has not been asked.
+pub fn answers(address: IpAddr, link: u32) -> Option<bool> {
     let mut header = [0; 12];
     header[0] = family(address);
     header[4..8].copy_from_slice(&link.to_ne_bytes());
@@ -18,7 +18,10 @@ pub fn is_unanswered(address: IpAddr, link: u32) -> Option<bool> {
         |header, _| header.u16(8),
     )
     .ok()?;
-    Some(states.first()? & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) != 0)
+    let state = states
+        .first()
+        .filter(|&&state| state & libc::NUD_NOARP == 0)?;
+    Some(state & (libc::NUD_INCOMPLETE | libc::NUD_FAILED) == 0)
 }
 
 /// The most entries that the table, which all namespaces share, may hold: `gc_thresh3`.

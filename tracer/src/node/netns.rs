@@ -90,10 +90,21 @@ pub(super) fn inside<T>(netns: &File, work: impl FnOnce() -> T) -> Option<T> {
         return Some(work());
     }
     setns(netns, CloneFlags::CLONE_NEWNET).ok()?;
-    let result = work();
-    setns(own, CloneFlags::CLONE_NEWNET)
-        .expect("a thread that could leave its namespace can return to it");
-    Some(result)
+    let _return = Return(own);
+    Some(work())
+}
+
+/// Takes the thread back to the tracer's namespace, on a panic too.
+struct Return<'a>(&'a File);
+
+impl Drop for Return<'_> {
+    fn drop(&mut self) {
+        // Going on inside a pod's namespace would be worse than ending.
+        if let Err(error) = setns(self.0, CloneFlags::CLONE_NEWNET) {
+            log::error!("cannot return to the tracer's network namespace: {error}");
+            std::process::abort();
+        }
+    }
 }
 
 /// The namespaces that `ip netns` lists, and the file of each.
@@ -147,4 +158,22 @@ pub fn resolve(wanted: &str, root: &Path) -> Result<(NetnsId, PathBuf)> {
     let kind = unsafe { libc::ioctl(file.as_raw_fd(), NS_GET_NSTYPE) };
     ensure!(kind == libc::CLONE_NEWNET, not_one());
     Ok((NetnsId::of(&file).with_context(not_one)?, path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_inside_a_namespace_does_not_leave_the_thread_there() {
+        let current = || inode_at(Path::new("/proc/thread-self/ns/net"));
+        let make = || {
+            nix::sched::unshare(CloneFlags::CLONE_NEWNET).expect("this test needs root");
+            File::open("/proc/thread-self/ns/net").unwrap()
+        };
+        let (before, other) = (current(), std::thread::spawn(make).join().unwrap());
+        assert_ne!(inside(&other, current).unwrap(), before);
+        assert!(std::panic::catch_unwind(|| inside(&other, || panic!("inside"))).is_err());
+        assert_eq!(current(), before);
+    }
 }

@@ -1,10 +1,13 @@
 //! What `/proc` says about a process.
 
-use std::fs;
-use std::net::IpAddr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::time::{ClockId, clock_gettime};
 
 pub fn all() -> impl Iterator<Item = u32> {
@@ -55,58 +58,69 @@ pub fn started(pid: u32) -> Option<u64> {
     Some((ticks * TICK.as_nanos() as u64).saturating_sub(asleep.as_nanos() as u64))
 }
 
-/// Whether it has the socket with this inode open.
-pub fn holds_socket(pid: u32, inode: u64) -> bool {
-    let wanted = PathBuf::from(format!("socket:[{inode}]"));
-    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    descriptors.any(|entry| fs::read_link(entry.path()).is_ok_and(|target| target == wanted))
+/// The inodes of the sockets that it has open.
+pub fn sockets(pid: u32) -> impl Iterator<Item = u64> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"));
+    descriptors.into_iter().flatten().filter_map(|entry| {
+        let target = fs::read_link(entry.ok()?.path()).ok()?;
+        let inode = target.to_str()?.strip_prefix("socket:[")?;
+        inode.strip_suffix(']')?.parse().ok()
+    })
 }
 
-/// The `resolv.conf` that a process sees.
-pub struct ResolvConf(pub String);
+/// Whether a signal or a debugger has stopped it.
+pub fn is_stopped(pid: u32) -> bool {
+    let stat = read(pid, "stat").unwrap_or_default();
+    stat.rsplit_once(") ")
+        .is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
+}
 
-impl ResolvConf {
-    pub fn of(pid: u32) -> Option<Self> {
-        use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-        use std::io::Read;
-        const LONGEST: u64 = 64 * 1024;
-        // The file is the pod's to choose: it may be a link out of its root, a pipe or a device.
-        let root = fs::File::open(format!("/proc/{pid}/root")).ok()?;
-        let how = OpenHow::new()
-            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
-            .resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        let handle = openat2(&root, "etc/resolv.conf", how).ok()?;
-        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle));
-        let mut text = String::new();
-        if fs::metadata(&path).ok()?.is_file() {
-            fs::File::open(&path)
-                .ok()?
-                .take(LONGEST)
-                .read_to_string(&mut text)
-                .ok()?;
-        }
-        Some(Self(text))
-    }
+pub fn arguments(pid: u32) -> Vec<String> {
+    let line = read(pid, "cmdline").unwrap_or_default();
+    line.split_terminator('\0').map(str::to_owned).collect()
+}
 
-    fn values<'a>(&'a self, keywords: &'a [&str]) -> impl Iterator<Item = &'a str> {
-        let lines = self.0.lines().map(str::split_whitespace);
-        lines
-            .filter_map(|mut words| keywords.contains(&words.next()?).then_some(words))
-            .flatten()
-    }
+/// The inode of its mount namespace.
+pub fn mount_namespace(pid: u32) -> Option<u32> {
+    Some(fs::metadata(format!("/proc/{pid}/ns/mnt")).ok()?.ino() as u32)
+}
 
-    pub fn search_domains(&self) -> Vec<String> {
-        self.values(&["search", "domain"])
-            .map(|domain| domain.trim_end_matches('.').to_ascii_lowercase())
-            .collect()
-    }
+/// The ids that its sockets get: its filesystem user and group.
+pub fn credentials(pid: u32) -> Option<(u32, u32)> {
+    let status = read(pid, "status")?;
+    let id = |key| {
+        let line = status.lines().find_map(|line| line.strip_prefix(key))?;
+        line.split_whitespace().last()?.parse().ok()
+    };
+    Some((id("Uid:")?, id("Gid:")?))
+}
 
-    pub fn nameservers(&self) -> Vec<IpAddr> {
-        self.values(&["nameserver"])
-            .filter_map(|address| address.parse().ok())
-            .collect()
+/// The start of a file as the process sees it. The file may be a container's to choose, so a link
+/// stays inside its root, and a pipe or a device is never opened.
+pub fn file(pid: u32, path: &str, longest: u64) -> io::Result<Vec<u8>> {
+    let root = File::open(format!("/proc/{pid}/root"))?;
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    let handle = openat2(&root, path, how)?;
+    start_of(&format!("/proc/self/fd/{}", handle.as_raw_fd()), longest)
+}
+
+/// The start of the program that it runs.
+pub fn executable(pid: u32, longest: u64) -> io::Result<Vec<u8>> {
+    start_of(&format!("/proc/{pid}/exe"), longest)
+}
+
+/// Its memory map, which names the libraries that it has loaded.
+pub fn mappings(pid: u32, longest: u64) -> io::Result<Vec<u8>> {
+    start_of(&format!("/proc/{pid}/maps"), longest)
+}
+
+fn start_of(path: &str, longest: u64) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
     }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(longest).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

@@ -78,6 +78,8 @@ const COLUMNS: &[Column] = &[
     }),
     ("explanation", |e| text(&e.explanation)),
     ("fix", |e| Some(e.fix.as_ref()?.replace('\n', " | "))),
+    ("container", |e| text(&e.container)),
+    ("process.unit", |e| text(&e.process.as_ref()?.unit)),
 ];
 
 pub fn heading() -> Vec<u8> {

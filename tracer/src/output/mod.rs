@@ -2,6 +2,7 @@
 
 pub mod csv;
 pub mod files;
+pub mod ladder;
 pub mod metrics;
 pub mod outlet;
 pub mod pcap;

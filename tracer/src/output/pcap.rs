@@ -99,7 +99,7 @@ fn comment(event: &Event) -> String {
         named("process", phrases::process(event)),
         named("interface", event.interface.clone()),
         named("reason", event.reason.clone()),
-        named("errno", event.errno.clone()),
+        named("errno", event.errno.as_ref().map(ToString::to_string)),
         named("cause", event.cause.as_ref().map(ToString::to_string)),
     ];
     let rules = phrases::rules(event)

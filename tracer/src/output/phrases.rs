@@ -39,12 +39,13 @@ pub fn netns(netns: &Netns) -> String {
     }
 }
 
-/// The pod to look at, or failing that the namespace.
+/// The pod or container to look at, or failing that the namespace.
 pub fn owner(event: &Event) -> Option<String> {
     event
         .pod
         .as_ref()
         .map(ToString::to_string)
+        .or_else(|| Some(format!("container {}", event.container.as_ref()?)))
         .or_else(|| event.netns.as_ref().map(netns))
 }
 
@@ -97,7 +98,7 @@ pub fn tunnel(tunnel: &Tunnel) -> String {
 /// `A api.example.test NXDOMAIN`, or the TCP flags of a packet that holds no DNS.
 pub fn question(event: &Event) -> Option<String> {
     let Some(dns) = &event.dns else {
-        return event.tcp.as_ref().map(|tcp| tcp.flags.clone());
+        return event.tcp.as_ref().map(|tcp| tcp.flags.to_string());
     };
     Some(join(
         [
@@ -122,7 +123,7 @@ pub fn errno(event: &Event) -> Option<String> {
     event
         .errno
         .as_ref()
-        .map(|errno| join([Some(errno.clone()), event.syscall.clone()], " from "))
+        .map(|errno| join([Some(errno.to_string()), event.syscall.clone()], " from "))
 }
 
 /// The cause, marked when the evidence only suggests it.
@@ -183,11 +184,11 @@ pub fn rules(event: &Event) -> Vec<(&'static str, String)> {
         .collect()
 }
 
-/// The lines of a fix, each with its label: `Now`, `Lasting`, or `Fix` if it has none.
+/// The lines of a fix, each with its label: `Now`, `Lasting`, `Next`, or `Fix` if it has none.
 pub fn fixes(fix: &str) -> Vec<(&'static str, String)> {
     let mut steps: Vec<(&str, String)> = Vec::new();
     for line in fix.split('\n').filter(|line| !line.is_empty()) {
-        let labelled = ["Now", "Lasting"].into_iter().find_map(|label| {
+        let labelled = ["Now", "Lasting", "Next"].into_iter().find_map(|label| {
             Some((
                 label,
                 line.strip_prefix(label)?

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use clap::builder::styling::{AnsiColor, Style};
 use rustc_hash::FxHashMap;
 
+use super::ladder;
 use super::phrases::{self, join};
 use crate::record::{Event, Severity};
 use crate::text::{safe, thousands};
@@ -60,6 +61,8 @@ impl Ink {
 pub struct EventText {
     pub ink: Ink,
     pub stacks: bool,
+    /// Show each record's path.
+    pub paths: bool,
     /// Name the node on each line: there are several.
     pub nodes: bool,
     /// When each fix was last printed.
@@ -71,6 +74,7 @@ impl EventText {
         Self {
             ink,
             stacks,
+            paths: log::log_enabled!(log::Level::Debug),
             ..Self::default()
         }
     }
@@ -86,6 +90,9 @@ impl EventText {
         let why = join(why, " ");
         if !why.is_empty() {
             let _ = writeln!(out, "    {}", safe(&why));
+        }
+        if self.paths {
+            out += &ladder::render(&event.path, "      ", self.ink, ladder::wants_ascii());
         }
         let mut details = phrases::rules(event);
         details.extend(event.malformed.clone().map(|what| ("Packet", what)));

@@ -1,4 +1,5 @@
-//! A DNS message's header and question, which is all that a cut-off capture is sure to hold.
+//! A DNS message's header and question, which is all that a cut-off capture is sure to hold, and
+//! what kinds of record follow them.
 
 use std::fmt::Write;
 
@@ -14,6 +15,21 @@ pub struct Message {
     pub is_reply: bool,
     pub rcode: Rcode,
     pub question: Option<Question>,
+    pub content: Content,
+}
+
+/// What a reply with no error gives its client.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Content {
+    /// A record of the type asked for, or the capture ends too soon to tell.
+    #[default]
+    Answer,
+    /// No such record.
+    Empty,
+    /// Aliases, which lead to no such record.
+    AliasOnly,
+    /// The names of other servers to ask.
+    Referral,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +70,7 @@ pub fn decode(bytes: &[u8]) -> (Option<Message>, Option<String>) {
         .as_ref()
         .err()
         .map(|error| format!("bad DNS question: {error}"));
-    let message = Message {
+    let mut message = Message {
         id: header.id,
         is_reply: header.message_type == MessageType::Response,
         rcode: rcode(header.response_code.low().into()),
@@ -62,8 +78,21 @@ pub fn decode(bytes: &[u8]) -> (Option<Message>, Option<String>) {
             name: text(&query.name),
             qtype: query.query_type,
         }),
+        content: Content::Answer,
     };
+    if message.is_reply && message.rcode == Rcode::NoError {
+        message.read_records(&header, &mut decoder);
+    }
     (Some(message), problem)
+}
+
+/// A record's type and its TTL field.
+fn skim(decoder: &mut BinDecoder) -> Option<(RecordType, u32)> {
+    let kind = Query::read(decoder).ok()?.query_type;
+    let ttl = decoder.read_u32().ok()?.unverified();
+    let length = decoder.read_u16().ok()?.unverified();
+    decoder.read_slice(length.into()).ok()?;
+    Some((kind, ttl))
 }
 
 /// From the flags word of a header.
@@ -98,6 +127,39 @@ fn text(name: &Name) -> String {
 }
 
 impl Message {
+    /// Stops at the first usable record, and where the capture does.
+    fn read_records(&mut self, header: &Header, decoder: &mut BinDecoder) -> Option<()> {
+        let (wanted, counts) = (self.question.as_ref()?.qtype, header.counts);
+        for _ in 0..counts.answers {
+            if wanted == RecordType::ANY || skim(decoder)?.0 == wanted {
+                return None;
+            }
+        }
+        self.content = match counts.answers {
+            0 => Content::Empty,
+            _ => Content::AliasOnly,
+        };
+        for _ in 0..counts.authorities {
+            let is_final = header.authoritative || header.recursion_available;
+            match skim(decoder)?.0 {
+                RecordType::NS if !is_final => self.content = Content::Referral,
+                RecordType::SOA if counts.answers == 0 => self.content = Content::Empty,
+                _ => {}
+            }
+        }
+        for _ in 0..counts.additionals {
+            // EDNS keeps the code's upper bits in the top byte of its TTL field.
+            match skim(decoder).map(|(kind, ttl)| (kind, ttl >> 24))? {
+                (RecordType::OPT, 1) => self.rcode = Rcode::BadVers,
+                (RecordType::OPT, high @ 2..) => {
+                    self.rcode = Rcode::Other(format!("RCODE{}", high << 4))
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+
     pub fn to_record(&self) -> Dns {
         Dns {
             id: self.id,

@@ -5,9 +5,11 @@ pub mod dns;
 #[cfg(test)]
 mod tests;
 
+use std::net::IpAddr;
+
 use etherparse::{IpNumber, LaxIpSlice, TcpHeaderSlice, UdpHeaderSlice};
 
-use crate::record::Tcp;
+use crate::record::{Tcp, TcpFlags};
 
 const ICMP_HEADER: usize = 8;
 const UDP_HEADER: usize = 8;
@@ -36,6 +38,21 @@ pub enum Expect {
     /// Only if it is a well-formed query or reply.
     MaybeDns,
     Other,
+}
+
+/// Whether the internet routes to it.
+pub fn is_public(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(ip) => {
+            let is_shared = ip.octets()[0] == 100 && ip.octets()[1] & 0xc0 == 64;
+            !(ip.is_private()
+                || ip.is_loopback()
+                || ip.is_link_local()
+                || ip.is_documentation()
+                || is_shared)
+        }
+        IpAddr::V6(ip) => ip.segments()[0] >> 13 == 1 && ip.segments()[..2] != [0x2001, 0xdb8],
+    }
 }
 
 pub fn decode(bytes: &[u8], expect: Expect) -> Packet {
@@ -107,19 +124,9 @@ impl Packet {
 
     fn read_tcp(&mut self, bytes: &[u8], expect: Expect) -> Result<(), String> {
         let header = TcpHeaderSlice::from_slice(bytes).map_err(|error| error.to_string())?;
-        let bits = [
-            (header.syn(), "SYN"),
-            (header.fin(), "FIN"),
-            (header.rst(), "RST"),
-            (header.psh(), "PSH"),
-            (header.ack(), "ACK"),
-        ];
-        let flags: Vec<_> = bits
-            .into_iter()
-            .filter_map(|(set, name)| set.then_some(name))
-            .collect();
+        const FLAGS_AT: usize = 13;
         self.tcp = Some(Tcp {
-            flags: flags.join(","),
+            flags: TcpFlags::from_bits_truncate(header.slice()[FLAGS_AT]),
             seq: header.sequence_number(),
         });
         self.keep += header.slice().len();

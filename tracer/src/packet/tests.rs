@@ -76,10 +76,10 @@ fn dns_over_tcp_behind_an_ipv6_extension_header() {
     assert_eq!(
         (
             packet.ttl,
-            packet.tcp.unwrap().flags.as_str(),
+            packet.tcp.unwrap().flags.to_string(),
             packet.malformed
         ),
-        (Some(9), "PSH,ACK", None)
+        (Some(9), "PSH,ACK".into(), None)
     );
 }
 

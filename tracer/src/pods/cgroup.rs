@@ -1,17 +1,25 @@
-//! The pod and the container that a cgroup's path names.
+//! The pod, the container and the systemd service that a cgroup's path names.
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Owner {
+pub struct Membership {
     pub pod_uid: Option<String>,
     pub container: Option<String>,
+    /// Outside containers only.
+    pub unit: Option<String>,
 }
 
-impl Owner {
+impl Membership {
     /// From a process's cgroups in several hierarchies, of which any may be the telling one.
     pub fn of<S: AsRef<str>>(paths: &[S]) -> Self {
         let owners = paths.iter().map(|path| Self::of_path(path.as_ref()));
         owners
-            .max_by_key(|owner| (owner.pod_uid.is_some(), owner.container.is_some()))
+            .max_by_key(|owner| {
+                (
+                    owner.pod_uid.is_some(),
+                    owner.container.is_some(),
+                    owner.unit.is_some(),
+                )
+            })
             .unwrap_or_default()
     }
 
@@ -23,10 +31,13 @@ impl Owner {
             if let Some(uid) = pod_uid(part) {
                 owner = Self {
                     pod_uid: Some(uid),
-                    container: None,
+                    ..Self::default()
                 };
             } else if let Some(id) = container_id(part) {
-                owner.container = Some(id.into());
+                (owner.container, owner.unit) = (Some(id.into()), None);
+            } else if part.ends_with(".service") && owner.container.is_none() {
+                // A user's own manager holds all of that user's programs.
+                owner.unit = (!part.starts_with("user@")).then(|| part.into());
             }
         }
         owner
@@ -55,7 +66,7 @@ fn container_id(part: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use super::Owner;
+    use super::Membership;
 
     #[test]
     fn every_runtime_and_driver_is_understood() {
@@ -93,7 +104,7 @@ mod tests {
             ),
             (format!("/system.slice/docker-{id}.scope"), None),
         ] {
-            let owner = Owner::of(&["/", &path]);
+            let owner = Membership::of(&["/", &path]);
             assert_eq!(
                 (owner.pod_uid.as_deref(), owner.container.as_ref()),
                 (pod, Some(&id)),
@@ -101,8 +112,11 @@ mod tests {
             );
         }
         assert_eq!(
-            Owner::of(&["/system.slice/podman.service", "/user.slice"]),
-            Owner::default()
+            Membership::of(&["/system.slice/podman.service", "/user.slice"]),
+            Membership {
+                unit: Some("podman.service".into()),
+                ..Membership::default()
+            }
         );
     }
 }

@@ -3,16 +3,18 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::Owner;
+use super::Membership;
+use super::containers::Containers;
 use super::names::Names;
 use crate::node::{Namespace, Node, processes};
-use crate::record::{NetnsInode, Pod};
+use crate::record::{Container, NetnsInode, Pod};
 
 /// How long after a pod has ended its address still leads to it.
 const GRACE_NS: u64 = 10_000_000_000;
 
 pub struct LocalPods {
     names: Names,
+    containers: Containers,
     /// Namespaces that stand for pods without being any, as in the demo.
     staged: Vec<(NetnsInode, Pod)>,
 }
@@ -21,6 +23,7 @@ impl LocalPods {
     pub fn new(root: &Path, staged: Vec<(NetnsInode, Pod)>) -> Self {
         let mut pods = Self {
             names: Names::new(root),
+            containers: Containers::new(root),
             staged,
         };
         pods.refresh();
@@ -31,8 +34,17 @@ impl LocalPods {
         self.names.read();
     }
 
-    pub fn of_owner(&self, owner: &Owner) -> Option<Pod> {
+    pub fn of_owner(&self, owner: &Membership) -> Option<Pod> {
         owner.pod_uid.as_deref().map(|uid| self.names.pod(uid))
+    }
+
+    /// A container that is no pod's.
+    pub fn container(&self, owner: &Membership) -> Option<Container> {
+        let id = owner
+            .container
+            .as_deref()
+            .filter(|_| owner.pod_uid.is_none())?;
+        Some(self.containers.named(id))
     }
 
     /// The pod whose own namespace this is.
@@ -49,14 +61,14 @@ impl LocalPods {
 
     /// The pod or container that a namespace was made for, and one of its processes. A node's own
     /// namespace has none, whatever host-network pods live in it.
-    pub fn occupant(namespace: &Namespace) -> Option<(Owner, u32)> {
+    pub fn occupant(namespace: &Namespace) -> Option<(Membership, u32)> {
         if namespace.is_host {
             return None;
         }
         let owners = namespace
             .residents
             .iter()
-            .map(|resident| (Owner::of(&resident.cgroups), resident.pid));
+            .map(|resident| (Membership::of(&resident.cgroups), resident.pid));
         let (pods, others): (Vec<_>, Vec<_>) =
             owners.partition(|(owner, _)| owner.pod_uid.is_some());
         let Some(first) = pods.first() else {
@@ -111,18 +123,5 @@ impl LocalPods {
             [only] => self.of_namespace(only),
             _ => None,
         }
-    }
-
-    /// The processes of the pods with this name.
-    pub fn processes(&self, namespace: &str, name: &str) -> Vec<u32> {
-        let is_it = |pod: Pod| {
-            pod.namespace.as_deref() == Some(namespace) && pod.name.as_deref() == Some(name)
-        };
-        processes::all()
-            .filter(|&pid| {
-                self.of_owner(&Owner::of(&processes::cgroups(pid)))
-                    .is_some_and(is_it)
-            })
-            .collect()
     }
 }

@@ -2,8 +2,9 @@
 
 mod cgroup;
 pub mod cluster;
+mod containers;
 mod local;
 mod names;
 
-pub use cgroup::Owner;
+pub use cgroup::Membership;
 pub use local::LocalPods;

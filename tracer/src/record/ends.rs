@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 
-use super::{Cause, Event, Fate, Kind, Pod};
+use super::{Cause, Event, Fate, Kind, Pod, Stage, Step, TcpFlags};
 
 /// An address, with its port if the protocol has ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,7 +60,10 @@ impl Event {
     pub fn is_dropped_reply(&self) -> bool {
         self.kind == Kind::Drop
             && (self.dns.as_ref().is_some_and(|dns| dns.rcode.is_some())
-                || self.tcp.as_ref().is_some_and(|tcp| tcp.flags == "SYN,ACK"))
+                || self
+                    .tcp
+                    .as_ref()
+                    .is_some_and(|tcp| tcp.flags == TcpFlags::SYN | TcpFlags::ACK))
     }
 
     /// Whether this is the timeout of a query or handshake that was last seen leaving the node.
@@ -68,7 +71,7 @@ impl Event {
         self.kind == Kind::Timeout
             && match &self.lookup {
                 Some(lookup) => lookup.fate == Fate::LeftNode,
-                None => self.cause_id() == "lost-beyond-node",
+                None => self.cause == Some(Cause::LostBeyondNode),
             }
     }
 
@@ -105,8 +108,12 @@ impl Event {
     }
 
     pub fn cause_id(&self) -> &str {
-        const UNKNOWN: &Cause = &Cause::UNKNOWN;
-        self.cause.as_ref().unwrap_or(UNKNOWN).as_str()
+        self.cause.as_ref().unwrap_or(&Cause::Unknown).as_str()
+    }
+
+    /// The last step of that stage in its path.
+    pub fn step(&self, stage: Stage) -> Option<&Step> {
+        self.path.iter().rfind(|step| step.step == stage)
     }
 
     /// What this record adds to [`super::Totals::seen`].

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::values::*;
+use super::{Cause, Step};
 
 /// One failure or answer, or several folded into one.
 #[skip_serializing_none]
@@ -52,7 +53,7 @@ pub struct Event {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<String>,
     /// What the sender got, such as `EPERM`.
-    pub errno: Option<String>,
+    pub errno: Option<Errno>,
     pub syscall: Option<String>,
     pub netfilter: Option<Netfilter>,
     pub process: Option<Process>,
@@ -60,6 +61,8 @@ pub struct Event {
     pub pod: Option<Pod>,
     pub src_pod: Option<Pod>,
     pub dst_pod: Option<Pod>,
+    /// The Docker or Podman container to look at: the client, else the one it died in.
+    pub container: Option<Container>,
     /// The node that holds the source address or its pod.
     pub src_node: Option<String>,
     /// The node that holds the destination address or its pod.
@@ -68,8 +71,11 @@ pub struct Event {
     pub cause: Option<Cause>,
     pub confidence: Option<Confidence>,
     pub explanation: Option<String>,
-    /// What to change: a line that starts with `Now: `, one that starts with `Lasting: `, or both.
+    /// What to change: up to three lines, which start with `Now: `, `Lasting: ` and `Next: `.
     pub fix: Option<String>,
+    /// The way that it took. The `broken` step is the cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<Step>,
     /// The facts, read on the node, that the cause rests on.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub evidence: BTreeMap<String, String>,
@@ -113,6 +119,7 @@ impl Event {
             pod: None,
             src_pod: None,
             dst_pod: None,
+            container: None,
             src_node: None,
             dst_node: None,
             service: None,
@@ -120,6 +127,7 @@ impl Event {
             confidence: None,
             explanation: None,
             fix: None,
+            path: Vec::new(),
             evidence: BTreeMap::new(),
             packet: None,
         }
@@ -189,7 +197,8 @@ pub struct VpnPeer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tcp {
     /// Such as `SYN` or `SYN,ACK`.
-    pub flags: String,
+    #[schemars(with = "String")]
+    pub flags: TcpFlags,
     /// The sequence number, which NAT leaves alone: it identifies a handshake across nodes.
     pub seq: u32,
 }
@@ -256,6 +265,25 @@ pub struct Process {
     pub name: String,
     /// The id of its container.
     pub container: Option<String>,
+    /// The systemd service that it belongs to, such as `nginx.service`.
+    pub unit: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Container {
+    pub id: String,
+    /// Absent when the runtime's files do not have it.
+    pub name: Option<String>,
+}
+
+impl std::fmt::Display for Container {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.name {
+            Some(name) => f.write_str(name),
+            None => write!(f, "{:.12}", self.id),
+        }
+    }
 }
 
 #[skip_serializing_none]

@@ -1,18 +1,22 @@
 //! The record model, its filters and the capture format.
 
 pub mod capture;
+mod cause;
 mod ends;
 mod event;
 pub mod filter;
+mod path;
 mod run;
 #[cfg(test)]
 pub mod samples;
 mod tunnels;
 mod values;
 
+pub use cause::Cause;
 pub use ends::*;
 pub use event::*;
 pub use filter::Filter;
+pub use path::*;
 pub use run::*;
 pub use tunnels::*;
 pub use values::*;

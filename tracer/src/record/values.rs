@@ -1,6 +1,5 @@
 //! The small values that records are made of.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use base64::Engine;
@@ -33,6 +32,12 @@ macro_rules! words {
         }
 
         impl $name {
+            pub const KNOWN: &[Self] = &[$(Self::$variant),+];
+
+            pub fn named(word: &str) -> Self {
+                match word { $($word => Self::$variant,)+ other => Self::Other(other.into()) }
+            }
+
             pub fn as_str(&self) -> &str {
                 match self { $(Self::$variant => $word,)+ Self::Other(word) => word }
             }
@@ -47,6 +52,7 @@ macro_rules! words {
         }
     };
 }
+pub(super) use words;
 
 words! {
     /// What happened.
@@ -128,6 +134,19 @@ words! {
         NxDomain = "NXDOMAIN",
         NotImp = "NOTIMP",
         Refused = "REFUSED",
+        BadVers = "BADVERS",
+    }
+}
+
+words! {
+    /// What a system call returned.
+    open Errno {
+        NotPermitted = "EPERM",
+        AccessDenied = "EACCES",
+        Invalid = "EINVAL",
+        NetworkUnreachable = "ENETUNREACH",
+        HostUnreachable = "EHOSTUNREACH",
+        AddressNotAvailable = "EADDRNOTAVAIL",
     }
 }
 
@@ -185,27 +204,35 @@ impl fmt::Display for NetnsInode {
     }
 }
 
-/// A cause id. Not an enum: a capture may hold causes from a later release.
-#[derive(
-    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-pub struct Cause(pub Cow<'static, str>);
-
-impl Cause {
-    pub const UNKNOWN: Self = Self::new("unknown");
-
-    pub const fn new(id: &'static str) -> Self {
-        Self(Cow::Borrowed(id))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
+bitflags::bitflags! {
+    /// Written as their names, such as `SYN` or `SYN,ACK`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct TcpFlags: u8 {
+        const SYN = 0x02;
+        const FIN = 0x01;
+        const RST = 0x04;
+        const PSH = 0x08;
+        const ACK = 0x10;
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for TcpFlags {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        let names: Vec<_> = self.iter_names().map(|(name, _)| name).collect();
+        f.pad(&names.join(","))
+    }
+}
+
+impl Serialize for TcpFlags {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TcpFlags {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        Ok(text.split(',').filter_map(Self::from_name).collect())
     }
 }
 

@@ -80,7 +80,7 @@ fn haystack(event: &Event) -> String {
         event.out_interface.clone(),
         event.reason.clone(),
         event.location.clone(),
-        event.errno.clone(),
+        event.errno.as_ref().map(ToString::to_string),
         phrases::cause(event),
         event.explanation.clone(),
     ];

@@ -22,12 +22,7 @@ fn a_live_incident_is_explained_without_a_key_and_can_be_explored() {
     pod.dig(SERVICE, "first.test");
     terminal.expect(&["firewall-rule", "shop/web", "seen 1", "guard/out", "Now "]);
     terminal.press(&["Enter", "Enter"]);
-    terminal.expect(&[
-        "dig[",
-        "netfilter output hook",
-        "✗ dropped here: NETFILTER_DROP",
-        "EPERM",
-    ]);
+    terminal.expect(&["dig[", "✗ filter", "NETFILTER_DROP", "EPERM"]);
     terminal.press(&["End"]);
     terminal.expect(&["first"]);
     terminal.press(&["4"]);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::cli::client_args::ClientArgs;
 use crate::cli::{FilterArgs, LiveArgs, UsageError, parse_duration};
 use crate::kernel::probes::ProbeMode;
 use crate::kernel::{Options, Transport};
@@ -16,6 +17,7 @@ const SCOPE: &str = "Scope";
 const KERNEL: &str = "Kernel";
 
 #[derive(Debug, clap::Parser)]
+#[command(mut_group("client", |group| group.requires("command")))]
 pub struct TraceArgs {
     #[command(flatten)]
     pub output: LiveArgs,
@@ -40,9 +42,8 @@ pub struct TraceArgs {
     /// Attach nothing that runs for healthy packets or calls: only drops are reported
     #[arg(long, help_heading = SCOPE)]
     pub drops_only: bool,
-    /// Run the command with this pod's network and resolv.conf
-    #[arg(long, value_name = "NS/NAME", requires = "command", help_heading = SCOPE, value_parser = parse_pod)]
-    pub in_pod: Option<(String, String)>,
+    #[command(flatten)]
+    pub client: ClientArgs,
 
     /// Function probes on netfilter, where the kernel allows them
     #[arg(long, value_enum, default_value = "auto", help_heading = KERNEL)]
@@ -83,13 +84,6 @@ fn parse_interface(name: &str) -> Result<String> {
         "an interface name has 1 to 15 bytes"
     );
     Ok(name.into())
-}
-
-fn parse_pod(text: &str) -> Result<(String, String), &'static str> {
-    let (namespace, name) = text
-        .split_once('/')
-        .ok_or("expected NAMESPACE/NAME, such as default/web-0")?;
-    Ok((namespace.into(), name.into()))
 }
 
 impl TraceArgs {

@@ -13,11 +13,12 @@ use anyhow::{Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::args::TraceArgs;
-use self::command::{PodView, Running};
+use self::command::Running;
 use super::Session;
+use crate::describe::{Describer, NodeView};
 use crate::kernel::probes::{self, ProbeMode, Probes};
 use crate::kernel::{self, Abilities, Kernel, clock};
-use crate::live::{Capture, Describer, Settings, Sink, Surroundings, Writer};
+use crate::live::{Capture, Settings, Sink, Writer};
 use crate::lookups::SECOND;
 use crate::node::{self, Node, Selection};
 use crate::pods::LocalPods;
@@ -44,11 +45,7 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
         .map(|wanted| node::resolve(wanted, &root))
         .collect::<Result<Vec<_>>>()?;
     let pods = LocalPods::new(&root, args.staged_pods.clone());
-    let pod = args
-        .in_pod
-        .as_ref()
-        .map(|(namespace, name)| PodView::find(&pods, namespace, name))
-        .transpose()?;
+    let client = args.client.find(&pods)?;
     let stop = stop_on_signals()?;
     let session = args.output.open(!args.command.is_empty())?;
 
@@ -61,7 +58,7 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
         abilities,
     } = kernel::load(&options, node::cookies_work())?;
     args.filter.check_reasons(&names.reasons)?;
-    let cluster = Cluster::start(&args.cluster)?;
+    let cluster = Cluster::start(&args.cluster, &node_name(&args))?;
     let node = Node::new(
         &root,
         if chosen.is_empty() {
@@ -70,7 +67,7 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
             Selection::Only(chosen)
         },
     );
-    let surroundings = Surroundings::new(
+    let view = NodeView::new(
         node,
         pods,
         node_tables,
@@ -96,11 +93,12 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
         );
     }
 
-    let mut header = header(&args, &surroundings, hooks.names());
+    let mut header = header(&args, &view, hooks.names());
     header
         .hooks
         .extend(probes.as_ref().map(|_| "netfilter-probes".into()));
-    let describer = Describer::new(surroundings, names, cluster, probes, &header);
+    let setups = view.setups.clone();
+    let describer = Describer::new(view, names, cluster, probes, &header);
     let stop_capture = Arc::clone(&stop);
     let (jobs, writer) = Writer::start(
         session,
@@ -114,11 +112,12 @@ async fn trace(args: TraceArgs) -> Result<ExitCode> {
         answers: args.filter.answers,
         latencies: args.output.metrics.is_some(),
         follow: options.follow,
+        setups,
     };
     let capture = Capture::new(hooks, buffer, tables, settings, jobs);
 
     let mut command = (!args.command.is_empty())
-        .then(|| Running::start(&args.command, pod))
+        .then(|| Running::start(&args.command, client))
         .transpose();
     // Others' lookups go on, so wait only for those from before the command ended, and not for ever.
     let longest = args.dns_timeout.as_nanos() as u64 + 3 * SECOND;
@@ -157,8 +156,15 @@ fn stop_on_signals() -> Result<Arc<AtomicBool>> {
     Ok(stop)
 }
 
-fn header(args: &TraceArgs, surroundings: &Surroundings, hooks: Vec<String>) -> Header {
-    let mut namespaces: Vec<_> = surroundings.node.namespaces().collect();
+fn node_name(args: &TraceArgs) -> String {
+    args.node_name.clone().unwrap_or_else(|| {
+        let host_name = nix::unistd::gethostname().unwrap_or_default();
+        host_name.to_string_lossy().into_owned()
+    })
+}
+
+fn header(args: &TraceArgs, view: &NodeView, hooks: Vec<String>) -> Header {
+    let mut namespaces: Vec<_> = view.node.namespaces().collect();
     namespaces.sort_by_key(|namespace| namespace.id.inode);
     let confined = !args.netns.is_empty();
     let own = namespaces
@@ -169,17 +175,11 @@ fn header(args: &TraceArgs, surroundings: &Surroundings, hooks: Vec<String>) -> 
         .collect();
     addresses.sort();
     addresses.dedup();
-    let host_name = || {
-        nix::unistd::gethostname()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
-    };
     Header {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").into(),
         time: clock::timestamp(clock::now()),
-        node: args.node_name.clone().unwrap_or_else(host_name),
+        node: node_name(args),
         addresses,
         kernel: kernel::release(),
         hooks,
@@ -187,7 +187,7 @@ fn header(args: &TraceArgs, surroundings: &Surroundings, hooks: Vec<String>) -> 
             netns: namespaces
                 .iter()
                 .filter(|_| confined)
-                .map(|namespace| surroundings.netns(namespace.id))
+                .map(|namespace| view.netns(namespace.id))
                 .collect(),
             ports: args.filter.port.clone(),
             dns_ports: args.dns_ports(),

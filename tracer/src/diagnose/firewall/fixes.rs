@@ -4,7 +4,8 @@
 use std::net::IpAddr;
 
 use super::owner;
-use crate::diagnose::{Case, Diagnosis, quote};
+use crate::diagnose::{Command, Diagnosis, command};
+use crate::journey::Journey;
 use crate::netfilter::{Outcome, Owner, Verdict};
 use crate::record::{Backend, Hook, TunnelKind};
 
@@ -18,8 +19,8 @@ struct Traffic {
 }
 
 impl Traffic {
-    fn of(case: &Case) -> Option<Self> {
-        let event = case.event;
+    fn of(journey: &Journey) -> Option<Self> {
+        let event = &journey.event;
         if let Some(tunnel) = &event.tunnel {
             let protocol = match tunnel.kind {
                 TunnelKind::Gre => "gre",
@@ -48,49 +49,40 @@ impl Traffic {
         })
     }
 
-    fn iptables(&self) -> String {
-        let port = self
-            .port
-            .map(|(end, port)| format!(" --{end} {port}"))
-            .unwrap_or_default();
-        format!("-s {} -d {} -p {}{port}", self.src, self.dst, self.protocol)
+    fn iptables(&self) -> Command {
+        let port = self.port.map(|(end, port)| command!("--{} {}", end, port));
+        command!("-s {} -d {} -p {}", self.src, self.dst, self.protocol).with(port)
     }
 
-    fn nft(&self) -> String {
-        let (ip, protocol) = (
-            if self.dst.is_ipv6() { "ip6" } else { "ip" },
-            &self.protocol,
-        );
-        let rest = self.port.map_or_else(
-            || format!("meta l4proto {protocol}"),
-            |(end, port)| format!("{protocol} {end} {port}"),
-        );
-        format!("{ip} saddr {} {ip} daddr {} {rest}", self.src, self.dst)
+    fn nft(&self) -> Command {
+        let ip = if self.dst.is_ipv6() { "ip6" } else { "ip" };
+        let rest = match self.port {
+            Some((end, port)) => command!("{} {} {}", self.protocol, end, port),
+            None => command!("meta l4proto {}", self.protocol),
+        };
+        command!("{} saddr {} {} daddr {}", ip, self.src, ip, self.dst).with([rest])
     }
 }
 
-pub fn add(diagnosis: Diagnosis, case: &Case, verdict: &Verdict) -> Diagnosis {
+pub fn add(diagnosis: Diagnosis, journey: &Journey, verdict: &Verdict) -> Diagnosis {
     let at = &verdict.netfilter.at;
-    let Some(traffic) = Traffic::of(case) else {
+    let Some(traffic) = Traffic::of(journey) else {
         return diagnosis;
     };
-    let now = |diagnosis: Diagnosis, commands: Option<Vec<String>>| match commands {
-        Some(commands) => diagnosis.now(
-            commands
-                .iter()
-                .map(|command| case.here.shell(command))
-                .collect::<Vec<_>>()
-                .join(" && "),
-        ),
-        None => diagnosis,
+    let now = |diagnosis: Diagnosis, commands: Option<Vec<Command>>| {
+        let inside = commands
+            .into_iter()
+            .flatten()
+            .map(|command| command.inside(journey.here()));
+        diagnosis.now(inside.reduce(Command::and))
     };
     let rule = at.rule.as_deref().unwrap_or_default();
     match owner(at) {
         None if verdict.outcome == Outcome::Queue => diagnosis.lasting("see that the program behind the queue is running, and why it refuses this."),
-        None => now(diagnosis, accept(case, verdict, &traffic, None))
+        None => now(diagnosis, accept(journey, verdict, &traffic, None))
             .lasting("put that, as wide as you need it, where this firewall is loaded from; or remove the rule if it is a mistake."),
         Some(Owner::Docker) if at.backend != Some(Backend::Nftables) && at.hook == Some(Hook::Forward) => {
-            now(diagnosis, accept(case, verdict, &traffic, Some("DOCKER-USER")))
+            now(diagnosis, accept(journey, verdict, &traffic, Some("DOCKER-USER")))
                 .lasting("add that to DOCKER-USER at boot: Docker leaves that chain alone. From Docker 28, \"ip-forward-no-drop\" in daemon.json keeps the policy open.")
         }
         Some(Owner::Ufw) if verdict.path.iter().any(|chain| chain.contains("-before-")) && !verdict.path.iter().any(|chain| chain.contains("-user-")) => {
@@ -133,11 +125,11 @@ fn advice(owner: Owner, rule: &str) -> &'static str {
 
 /// Commands that accept the traffic just before the rule, or last in the chain for a policy.
 fn accept(
-    case: &Case,
+    journey: &Journey,
     verdict: &Verdict,
     traffic: &Traffic,
     instead: Option<&str>,
-) -> Option<Vec<String>> {
+) -> Option<Vec<Command>> {
     let at = &verdict.netfilter.at;
     let (table, chain) = (at.table.as_deref()?, instead.or(at.chain.as_deref())?);
     let native = at.backend? == Backend::Nftables;
@@ -145,41 +137,28 @@ fn accept(
     let routes = at.hook == Some(Hook::Forward) && verdict.family != Some("bridge");
     // A gateway is there to forward all that its VPN's clients send.
     let is_vpn = |name| {
-        case.here
-            .link_named(Some(name))
+        journey
+            .here()
+            .link_named(name)
             .is_some_and(|link| link.vpn().is_some())
     };
-    let vpn = case
+    let vpn = journey
         .event
         .interface
         .as_deref()
         .filter(|name| by_policy && routes && is_vpn(name) && is_plain(name));
-    let (traffic_src, established) = (
-        traffic.src,
-        if native {
-            "ct state established,related"
-        } else {
-            "-m conntrack --ctstate RELATED,ESTABLISHED"
-        },
-    );
-    let mut matches = match (vpn, native) {
-        (Some(name), true) => vec![
-            format!("iifname {name}"),
-            format!("oifname {name} {established}"),
-        ],
-        (Some(name), false) => vec![format!("-i {name}"), format!("-o {name} {established}")],
-        (None, true) => vec![
-            traffic.nft(),
-            format!(
-                "{} daddr {traffic_src} {established}",
-                if traffic_src.is_ipv6() { "ip6" } else { "ip" }
-            ),
-        ],
-        (None, false) => vec![
-            traffic.iptables(),
-            format!("-d {traffic_src} {established}"),
-        ],
+    let established = match native {
+        true => command!("ct state established,related"),
+        false => command!("-m conntrack --ctstate RELATED,ESTABLISHED"),
     };
+    let ip = if traffic.src.is_ipv6() { "ip6" } else { "ip" };
+    let (there, back) = match (vpn, native) {
+        (Some(name), true) => (command!("iifname {}", name), command!("oifname {}", name)),
+        (Some(name), false) => (command!("-i {}", name), command!("-o {}", name)),
+        (None, true) => (traffic.nft(), command!("{} daddr {}", ip, traffic.src)),
+        (None, false) => (traffic.iptables(), command!("-d {}", traffic.src)),
+    };
+    let mut matches = vec![there, back.with([established])];
     // Only in the forward hook do the replies meet the same rules.
     matches.truncate(
         if routes && traffic.port.is_none_or(|(end, _)| end == "dport") {
@@ -191,16 +170,19 @@ fn accept(
 
     let command = if native {
         // nft joins its arguments and parses them again, so no quoting would keep a name a name.
-        let place = format!(
-            "{} {table} {chain}",
-            verdict
-                .family
-                .filter(|_| is_plain(table) && is_plain(chain))?
-        );
-        at.handle.map_or_else(
-            || format!("nft add rule {place}"),
-            |handle| format!("nft insert rule {place} position {handle}"),
-        )
+        let family = verdict
+            .family
+            .filter(|_| is_plain(table) && is_plain(chain))?;
+        match at.handle {
+            Some(handle) => command!(
+                "nft insert rule {} {} {} position {}",
+                family,
+                table,
+                chain,
+                handle
+            ),
+            None => command!("nft add rule {} {} {}", family, table, chain),
+        }
     } else {
         let program = at.backend?.as_str().replace(
             "iptables",
@@ -210,29 +192,23 @@ fn accept(
                 "iptables"
             },
         );
-        let table = if table == "filter" {
-            String::new()
-        } else {
-            format!(" -t {}", quote(table))
+        let table = (table != "filter").then(|| command!("-t {}", table));
+        let place = match verdict.position.filter(|_| instead.is_none()) {
+            Some(position) => command!("-I {} {}", chain, position),
+            None if instead.is_some() => command!("-I {}", chain),
+            None => command!("-A {}", chain),
         };
-        match verdict.position.filter(|_| instead.is_none()) {
-            Some(position) => format!("{program}{table} -I {} {position}", quote(chain)),
-            None => format!(
-                "{program}{table} {} {}",
-                if instead.is_some() { "-I" } else { "-A" },
-                quote(chain)
-            ),
-        }
+        command!("{}", program).with(table).with([place])
+    };
+    let accept = if native {
+        command!("accept")
+    } else {
+        command!("-j ACCEPT")
     };
     Some(
         matches
-            .iter()
-            .map(|matches| {
-                format!(
-                    "{command} {matches} {}",
-                    if native { "accept" } else { "-j ACCEPT" }
-                )
-            })
+            .into_iter()
+            .map(|matches| command.clone().with([matches, accept.clone()]))
             .collect(),
     )
 }
@@ -245,34 +221,26 @@ fn is_plain(name: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }
 
-fn ufw(traffic: &Traffic, hook: Option<Hook>) -> Option<Vec<String>> {
+fn ufw(traffic: &Traffic, hook: Option<Hook>) -> Option<Vec<Command>> {
     let verb = match hook? {
-        Hook::Input => "prepend allow in",
-        Hook::Output => "prepend allow out",
-        _ => "route prepend allow",
+        Hook::Input => command!("ufw prepend allow in"),
+        Hook::Output => command!("ufw prepend allow out"),
+        _ => command!("ufw route prepend allow"),
     };
     let port = |wanted| {
         traffic
             .port
             .filter(|(end, _)| *end == wanted)
-            .map(|(_, port)| format!(" port {port}"))
-            .unwrap_or_default()
+            .map(|(_, port)| command!("port {}", port))
     };
-    let protocol = traffic
-        .port
-        .map(|_| format!(" proto {}", traffic.protocol))
-        .unwrap_or_default();
-    Some(vec![format!(
-        "ufw {verb}{protocol} from {}{} to {}{}",
-        traffic.src,
-        port("sport"),
-        traffic.dst,
-        port("dport")
-    )])
+    let protocol = traffic.port.map(|_| command!("proto {}", traffic.protocol));
+    let from = command!("from {}", traffic.src).with(port("sport"));
+    let to = command!("to {}", traffic.dst).with(port("dport"));
+    Some(vec![verb.with(protocol).with([from, to])])
 }
 
 /// Opens the port to this source in the zone whose chain refused it.
-fn firewalld(traffic: &Traffic, verdict: &Verdict) -> Option<String> {
+fn firewalld(traffic: &Traffic, verdict: &Verdict) -> Option<Command> {
     let zone = verdict.path.iter().find_map(|chain| {
         chain
             .strip_prefix("filter_IN_")
@@ -294,9 +262,9 @@ fn firewalld(traffic: &Traffic, verdict: &Verdict) -> Option<String> {
         },
         traffic.protocol
     );
-    Some(format!(
+    Some(command!(
         "firewall-cmd --zone={} --add-rich-rule={}",
-        quote(zone),
-        quote(&rule)
+        zone,
+        rule
     ))
 }

@@ -1,7 +1,8 @@
 //! Drops in the chains that a CNI plug-in makes of NetworkPolicies.
 
-use super::{owner, packet, with_path};
-use crate::diagnose::{Case, Diagnosis};
+use super::{name_policies, owner, packet, with_path};
+use crate::diagnose::Diagnosis;
+use crate::journey::Journey;
 use crate::netfilter::{Outcome, Owner};
 use crate::record::{Pod, Rule};
 
@@ -34,7 +35,7 @@ const CHAINS: &[(&str, Direction)] = &[
 /// Rules in those chains that apply whatever the policies say.
 const NOT_POLICY: [&str; 3] = ["INVALID", "state invalid", "encapped"];
 
-fn direction(case: &Case, rule: &Rule) -> Option<Direction> {
+fn direction(journey: &Journey, rule: &Rule) -> Option<Direction> {
     if owner(rule)? == Owner::KubeNetworkPolicies {
         return Some(Direction::Either);
     }
@@ -55,8 +56,8 @@ fn direction(case: &Case, rule: &Rule) -> Option<Direction> {
     Some(
         match (
             direction,
-            guards(&case.event.src_pod),
-            guards(&case.event.dst_pod),
+            guards(&journey.event.src_pod),
+            guards(&journey.event.dst_pod),
         ) {
             (Direction::Either, Some(true), _) => Direction::Egress,
             (Direction::Either, _, Some(true)) => Direction::Ingress,
@@ -65,15 +66,15 @@ fn direction(case: &Case, rule: &Rule) -> Option<Direction> {
     )
 }
 
-pub fn in_chains(case: &Case) -> Option<Diagnosis> {
-    let (verdict, event) = (case.verdict?, case.event);
+pub fn in_chains(journey: &Journey) -> Option<Diagnosis> {
+    let (verdict, event) = (journey.filter.verdict.as_ref()?, &journey.event);
     let rules = match verdict.outcome {
         Outcome::Ambiguous => verdict.netfilter.candidates.as_slice(),
         _ => std::slice::from_ref(&verdict.netfilter.at),
     };
     let directions: Vec<_> = rules
         .iter()
-        .map(|rule| direction(case, rule))
+        .map(|rule| direction(journey, rule))
         .collect::<Option<_>>()?;
     let agreed = directions
         .iter()
@@ -104,14 +105,14 @@ pub fn in_chains(case: &Case) -> Option<Diagnosis> {
         .original
         .is_some_and(|original| Some(original.dst) != event.dst || original.dport != event.dport);
     let after_nat = if translated {
-        format!(" Policies see it after NAT, not as {}.", case.asked())
+        format!(" Policies see it after NAT, not as {}.", journey.asked())
     } else {
         String::new()
     };
     let explanation = format!(
         "{} dropped {}: no NetworkPolicy on the {guarded} allows {port}.{after_nat}",
         owner(rules.first()?)?,
-        packet(case)
+        packet(journey)
     );
     let also_tcp = if event.dns.is_some() {
         " DNS needs both UDP and TCP."
@@ -121,9 +122,8 @@ pub fn in_chains(case: &Case) -> Option<Diagnosis> {
     let advice = format!("allow {port} in a NetworkPolicy on the {guarded}.{also_tcp}");
     let certain = verdict.outcome != Outcome::Queue
         && !(verdict.outcome == Outcome::Ambiguous && (verdict.changed || verdict.could_pass));
-    Some(
-        with_path(Diagnosis::judged(certain, explanation), verdict)
-            .lasting(advice)
-            .evidence_if("direction", word),
-    )
+    let diagnosis = with_path(Diagnosis::judged(certain, explanation), verdict)
+        .lasting(advice)
+        .evidence_if("direction", word);
+    Some(name_policies(diagnosis, journey))
 }

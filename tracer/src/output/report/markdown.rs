@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use crate::findings::{Finding, Report};
-use crate::output::phrases;
-use crate::output::text::EventText;
+use crate::output::text::{EventText, Ink};
+use crate::output::{ladder, phrases};
 use crate::text::{counted, listed, safe, thousands};
 
 pub fn render(report: &Report, top: usize) -> String {
@@ -59,6 +59,8 @@ fn section(out: &mut String, rank: usize, finding: &Finding) {
     for (label, text) in phrases::rules(&finding.sample) {
         let _ = writeln!(out, "- **{label}:** {}", code(&safe(&text)));
     }
+    let path = ladder::render(&finding.sample.path, "", Ink::default(), false);
+    block(out, "Path", path.trim_end());
     block(out, "Fix", &finding.fix);
     block(
         out,

@@ -71,22 +71,33 @@ pub fn heading(finding: &Finding) -> String {
     } else {
         ""
     };
-    format!("{}{likely}", finding.cause)
+    let root = finding
+        .symptom_of
+        .map(|root| format!(", a symptom of {}", root + 1));
+    format!("{}{likely}{}", finding.cause, root.unwrap_or_default())
 }
 
 /// Who and what was affected, as labelled lines.
 pub fn facts(finding: &Finding) -> Vec<(&'static str, String)> {
-    let list = |label, field, items: &[String]| {
+    let list = |label, field: &str, items: &[String]| {
         (!items.is_empty()).then(|| {
             (
                 label,
-                listed(items, LISTED, finding.truncated.contains(&field)),
+                listed(
+                    items,
+                    LISTED,
+                    finding.truncated.iter().any(|name| name == field),
+                ),
             )
         })
     };
     let sample = &finding.sample;
     let facts = [
         list("Pods", "pods", &finding.pods),
+        sample
+            .container
+            .as_ref()
+            .map(|container| ("In", format!("container {container}"))),
         list("From", "sources", &finding.sources)
             .filter(|_| finding.pods.is_empty() || sample.src_pod.is_none()),
         list("To", "destinations", &finding.destinations),

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use clap::builder::styling::Style;
 
 use crate::findings::Report;
-use crate::output::phrases;
 use crate::output::text::{EventText, Ink};
+use crate::output::{ladder, phrases};
 use crate::text::{safe, thousands};
 
 /// The worst `top` findings, then each capture's totals.
@@ -21,6 +21,12 @@ pub fn render(report: &Report, top: usize, ink: Ink) -> String {
             finding.severity
         );
         let _ = writeln!(out, "    {}", safe(&finding.explanation));
+        if finding.symptom_of.is_some() {
+            continue;
+        }
+        if log::log_enabled!(log::Level::Debug) {
+            out += &ladder::render(&finding.sample.path, "      ", ink, ladder::wants_ascii());
+        }
         let mut lines = phrases::rules(&finding.sample);
         lines.extend(phrases::fixes(&finding.fix));
         lines.extend(super::facts(finding));

@@ -38,7 +38,7 @@ pub struct Cluster(Arc<RwLock<View>>);
 impl Cluster {
     /// Starts watching, if `args` or the environment name a cluster, and returns at once. It fails
     /// only when a flag names something unusable.
-    pub fn start(args: &ClusterArgs) -> Result<Self> {
+    pub fn start(args: &ClusterArgs, _node: &str) -> Result<Self> {
         let cluster = Self::default();
         let Some(config) = args.config()? else {
             return Ok(cluster);

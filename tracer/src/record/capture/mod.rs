@@ -18,6 +18,7 @@ mod tests;
 pub use line::{Line, json_line};
 pub use merge::Merge;
 pub use narrow::Narrow;
+pub use parse::{Parsed, parse, unknown_fields};
 pub use reader::{Item, Reader, Unknowns};
 pub use schema::schema;
 

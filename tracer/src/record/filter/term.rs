@@ -16,6 +16,7 @@ use crate::record::{Event, Pod};
 pub enum Flag {
     Namespace,
     Pod,
+    Container,
     Qname,
     Ip,
     Port,
@@ -29,9 +30,10 @@ pub enum Flag {
 }
 
 impl Flag {
-    const ALL: [Self; 12] = [
+    const ALL: [Self; 13] = [
         Self::Namespace,
         Self::Pod,
+        Self::Container,
         Self::Qname,
         Self::Ip,
         Self::Port,
@@ -48,6 +50,7 @@ impl Flag {
         match self {
             Self::Namespace => "namespace",
             Self::Pod => "pod",
+            Self::Container => "container",
             Self::Qname => "qname",
             Self::Ip => "ip",
             Self::Port => "port",
@@ -92,6 +95,7 @@ impl Flag {
                     name: glob(&format!("{prefix}*")),
                 }
             }
+            Self::Container => Test::Container(glob(&format!("{value}*"))),
             Self::Qname => Test::Qname(glob(
                 value
                     .strip_suffix('.')
@@ -153,6 +157,7 @@ enum Test {
         namespace: WildMatch,
         name: WildMatch,
     },
+    Container(WildMatch),
     Qname(WildMatch),
     Ip(IpNet),
     Port(u16),
@@ -198,6 +203,10 @@ impl Term {
                         .as_ref()
                         .is_some_and(|service| glob.matches(&service.namespace))
             }
+            Test::Container(glob) => event
+                .container
+                .as_ref()
+                .is_some_and(|container| glob.matches(&container.id) || is(glob, &container.name)),
             Test::Pod { namespace, name } => event
                 .pods()
                 .any(|pod: &Pod| is(namespace, &pod.namespace) && is(name, &pod.name)),

@@ -31,7 +31,12 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: List) {
             status::quiet(app, inner_width(area)),
         );
     };
-    let finding = Finding::new(selected, findings.runs());
+    let tree = findings.tree();
+    let root_of = |group: &Group| tree.iter().find(|(other, _)| other.id == group.id)?.1;
+    let finding = Finding {
+        symptom_of: root_of(selected),
+        ..Finding::new(selected, findings.runs())
+    };
     let shares = if area.width >= WIDE {
         [Constraint::Fill(3), Constraint::Fill(2)]
     } else {
@@ -79,7 +84,10 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, list: List) {
         let group = group(key)?;
         let style = theme::severity(group.severity);
         Some([
-            span(group.sample.cause_id(), style.bold()),
+            match root_of(group) {
+                Some(_) => span(&format!("└ {}", group.sample.cause_id()), style),
+                None => span(group.sample.cause_id(), style.bold()),
+            },
             span(
                 &first_of(&group.pods)
                     .or_else(|| phrases::owner(&group.sample))

@@ -2,11 +2,36 @@
 
 use super::prose::Prose;
 use super::span;
+use crate::output::ladder;
 use crate::output::phrases::{self, join};
-use crate::record::{Event, Fate, Hook, Kind};
+use crate::record::{Event, Fate, Hook, Kind, Status};
 use crate::tui::theme;
 
 pub fn draw(prose: &mut Prose, event: &Event) {
+    if event.path.is_empty() {
+        return from_fields(prose, event);
+    }
+    for step in &event.path {
+        let (mark, text) = match step.status {
+            Status::Ok => (theme::ACCENT, theme::PLAIN),
+            Status::Broken => (
+                theme::severity(event.severity).bold(),
+                theme::severity(event.severity).bold(),
+            ),
+            Status::Unseen => (theme::FAINT, theme::FAINT),
+        };
+        let head = format!("{} {:9}", ladder::mark(step.status, false), step.step);
+        prose.hanging(
+            span(&head, mark),
+            span(&" ".repeat(11), mark),
+            &step.detail,
+            text,
+        );
+    }
+}
+
+/// For an answer, and for a capture from before records had a path.
+fn from_fields(prose: &mut Prose, event: &Event) {
     let mut step = |mark: &str, rail: &str, style, text: Option<String>| {
         if let Some(text) = text.filter(|text| !text.is_empty()) {
             let mark_style = if style == theme::PLAIN {

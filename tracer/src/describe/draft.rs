@@ -1,0 +1,69 @@
+//! An event with the fields that the kernel gave, and what is needed to fill in the rest.
+
+use tracer_common::lookup_flag::FROM_OUTSIDE;
+use tracer_common::{Flow, Lookup, Place, Sender};
+
+use crate::journey::Sign;
+use crate::lookups::Context;
+use crate::netfilter::Verdict;
+use crate::packet::Packet;
+use crate::record::Event;
+
+pub struct Draft {
+    pub event: Event,
+    pub sign: Sign,
+    pub packet: Packet,
+    pub context: Context,
+    pub time: u64,
+    pub sender: Sender,
+    /// The place that the record gives.
+    pub here: Place,
+    /// Where its lookup was first seen.
+    pub home: Place,
+    /// The server that its lookup asked.
+    pub asked: Option<std::net::SocketAddr>,
+    /// Where it died, or the query was last seen; and its addresses and mark there.
+    pub last: Place,
+    pub flow: Flow,
+    pub mark: u32,
+    /// The interface that it came into `last` by, if that is known.
+    pub arrived_on: Option<u32>,
+    /// Where its destination was rewritten.
+    pub nat: Place,
+    /// The client's packet began in `home`.
+    pub is_local: bool,
+    /// The drivers of `interface` and `out_interface`, as the kernel side saw them.
+    pub drivers: [String; 2],
+    pub verdict: Option<Verdict>,
+}
+
+impl Draft {
+    pub fn new(event: Event, sign: Sign, time: u64, here: Place) -> Self {
+        let (packet, context, sender, flow, drivers) = Default::default();
+        Self {
+            event,
+            sign,
+            packet,
+            context,
+            time,
+            sender,
+            here,
+            home: here,
+            asked: None,
+            last: here,
+            flow,
+            mark: 0,
+            arrived_on: None,
+            nat: here,
+            is_local: false,
+            drivers,
+            verdict: None,
+        }
+    }
+
+    pub fn began_as(&mut self, lookup: &Lookup) {
+        (self.home, self.sender) = (lookup.home, lookup.sender);
+        self.asked = Some(lookup.asked.destination());
+        self.is_local = !lookup.has(FROM_OUTSIDE);
+    }
+}

@@ -1,0 +1,76 @@
+//! What can drop or refuse a packet besides a firewall rule, and the interface that was to send it.
+
+use crate::describe::inspector::Inspector;
+use crate::describe::{Draft, NodeView};
+use crate::journey::{Exit, Filter, Journey};
+use crate::node::cgroups::{self, SocketHook};
+use crate::node::tc::{self, Side};
+use crate::node::{links, procfs};
+use crate::record::Kind;
+
+pub fn gather(view: &NodeView, draft: &Draft, journey: &Journey) -> Filter {
+    let mut filter = Filter::default();
+    let is_call = draft.event.kind == Kind::SocketError;
+    if is_call || journey.reason_is(&["BPF_CGROUP_EGRESS"]) {
+        note_cgroup(view, draft, &mut filter);
+    }
+    view.inspector(&draft.last).inside(|| {
+        if is_call {
+            filter.ipsec_blocks = procfs::xfrm_counter("XfrmOutPolBlock");
+        } else if journey.reason_is(&["NETFILTER_DROP"]) || journey.freed_in(&["nf_hook_slow"]) {
+            let figure = |name| procfs::sysctl(&format!("net/netfilter/nf_conntrack_{name}"));
+            filter.conntrack_use = figure("count").zip(figure("max"));
+            filter.conntrack_clashes = procfs::conntrack_insert_failed();
+        } else if journey.dropped().is_some() {
+            let on = |name, side| Some(tc::filters(journey.here().link_named(name)?.index, side));
+            filter.tc_ingress = on(journey.interface(), Side::Ingress).unwrap_or_default();
+            filter.tc_egress = on(journey.exit_name(), Side::Egress).unwrap_or_default();
+        }
+        Some(())
+    });
+    filter
+}
+
+fn note_cgroup(view: &NodeView, draft: &Draft, filter: &mut Filter) {
+    use SocketHook::*;
+    let is_ipv4 = draft.flow.dst.is_v4();
+    // An IPv6 socket connects to a mapped IPv4 address through the IPv6 hook.
+    let (name, hooks): (_, &[_]) = match (draft.event.kind, draft.event.syscall.as_deref(), is_ipv4)
+    {
+        (Kind::Drop, ..) => ("egress", &[Egress]),
+        (_, Some("connect"), true) => ("connect4", &[Connect4, Connect6]),
+        (_, Some("connect"), false) => ("connect6", &[Connect6]),
+        (.., true) => ("sendmsg4", &[Sendmsg4]),
+        (.., false) => ("sendmsg6", &[Sendmsg6]),
+    };
+    (filter.cgroup_hook, filter.cgroup) = (Some(name), view.cgroup(&draft.sender));
+    let on = |&hook| cgroups::programs(view.node.root(), filter.cgroup.as_deref()?, hook);
+    let found: Option<Vec<_>> = hooks.iter().map(on).collect();
+    filter.cgroup_programs = found.map(|lists| {
+        lists
+            .into_iter()
+            .find(|list| !list.is_empty())
+            .unwrap_or_default()
+    });
+}
+
+pub fn exit(last: &Inspector, journey: &Journey) -> Option<Exit> {
+    let dropped = journey
+        .dropped()
+        .filter(|_| !journey.reason_is(&["NETFILTER_DROP"]))?;
+    let site = journey.here();
+    let link = site.link_named(journey.exit_name());
+    let holder = dropped
+        .device
+        .as_deref()
+        .and_then(|name| site.link_named(name));
+    last.inside(|| {
+        Some(Exit {
+            has_carrier: link.and_then(|link| links::is_running(link.index)),
+            queue: link.and_then(|link| tc::queue(link.index)),
+            peer_mtu: holder
+                .filter(|link| link.kind == "veth")
+                .and_then(|veth| links::peer_mtu(veth.index)),
+        })
+    })
+}

@@ -1,0 +1,133 @@
+//! Asks the node about each step of a journey, once for all the failures that went the same way.
+
+mod filter;
+mod nat;
+mod route;
+mod server;
+mod tunnel;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::discriminant;
+
+use rustc_hash::FxHashMap;
+
+use super::{Describer, Draft};
+use crate::journey::{Client, Cluster, Journey, Sign};
+use crate::kernel::clock;
+use crate::lookups::{MILLISECOND, SECOND};
+use crate::resolver::{Daemon, Setup};
+
+/// What was read serves for failures from before then, and for this long after.
+const FRESH_FOR: u64 = 50 * MILLISECOND;
+const MOST_KEPT: usize = 32;
+
+/// The latest journeys, by their way, with when each was gathered.
+#[derive(Default)]
+pub struct Gathered {
+    journeys: FxHashMap<u64, (u64, Journey)>,
+    holders: server::Holders,
+}
+
+fn way(draft: &Draft) -> u64 {
+    let (event, flow, mut key) = (&draft.event, &draft.flow, DefaultHasher::new());
+    (
+        discriminant(&draft.sign),
+        event.lookup.as_ref().map(|lookup| &lookup.fate),
+    )
+        .hash(&mut key);
+    if let Sign::Unanswered(silence) = &draft.sign {
+        discriminant(silence).hash(&mut key);
+    }
+    [&draft.home, &draft.nat, &draft.last]
+        .map(|place| (place.netns, place.ifindex))
+        .hash(&mut key);
+    (
+        flow.src.0,
+        flow.dst.0,
+        flow.proto,
+        flow.dport,
+        event.first_destination(),
+    )
+        .hash(&mut key);
+    (draft.mark, draft.sender.uid, draft.sender.cgroups).hash(&mut key);
+    (
+        &event.reason,
+        &event.location,
+        &event.errno,
+        &event.syscall,
+        &event.out_interface,
+    )
+        .hash(&mut key);
+    key.finish()
+}
+
+impl Describer {
+    pub(super) fn gather(&mut self, draft: Draft) -> Journey {
+        let (key, now) = (way(&draft), clock::now());
+        let journeys = &mut self.gathered.journeys;
+        journeys.retain(|_, (at, _)| now < *at + 2 * SECOND);
+        let known = journeys
+            .get(&key)
+            .filter(|(at, _)| draft.time < at + FRESH_FOR);
+        let mut journey = match known {
+            Some((_, journey)) => journey.clone(),
+            None => {
+                let journey = self.ask_node(&draft);
+                if self.gathered.journeys.len() >= MOST_KEPT {
+                    self.gathered.journeys.clear();
+                }
+                self.gathered.journeys.insert(key, (now, journey.clone()));
+                journey
+            }
+        };
+        journey.client = self.client(&draft);
+        journey.busiest = draft
+            .context
+            .reach
+            .busiest
+            .map(|busiest| self.view.title(&busiest.client));
+        journey.filter.verdict = draft.verdict;
+        (journey.event, journey.sign) = (draft.event, draft.sign);
+        (journey.packet, journey.context) = (draft.packet, draft.context);
+        journey
+    }
+
+    fn ask_node(&mut self, draft: &Draft) -> Journey {
+        let (view, event) = (&self.view, &draft.event);
+        let last = view.inspector(&draft.last);
+        let mut journey = Journey::new(event.clone(), draft.sign.clone(), last.site());
+        journey.timeout_seconds = self.scope.dns_timeout_ms as f64 / 1000.0;
+        let crossed = route::gather(view, draft, &mut journey);
+        journey.nat = nat::gather(view, draft, &journey, &crossed);
+        journey.filter = filter::gather(view, draft, &journey);
+        journey.exit = filter::exit(&last, &journey).unwrap_or_default();
+        journey.tunnel = tunnel::gather(&journey, &crossed);
+        journey.server = server::gather(&last, draft, &journey, &mut self.gathered.holders);
+        let cluster = self.cluster.view();
+        let is_filtered = journey.dropped().is_some();
+        journey.cluster = Cluster {
+            backends: cluster.backends(event),
+            client: cluster.client(event),
+            isolation: is_filtered.then(|| cluster.isolation(event)).flatten(),
+        };
+        journey
+    }
+
+    fn client(&self, draft: &Draft) -> Client {
+        let event = &draft.event;
+        let Setup { conf, library } = self.view.setups.of(&draft.sender);
+        let server = if event.is_dropped_reply() {
+            event.source()
+        } else {
+            event.first_destination()
+        };
+        let server = server.filter(|server| server.port == Some(53));
+        let is_resolver = |process: &crate::record::Process| Daemon::named(&process.name).is_some();
+        Client {
+            conf: conf
+                .filter(|conf| server.is_some_and(|server| conf.leads_to(server.ip, library))),
+            library,
+            is_resolver: event.process.as_ref().is_some_and(is_resolver),
+        }
+    }
+}

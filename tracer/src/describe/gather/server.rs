@@ -1,0 +1,119 @@
+//! The socket that a packet reached on this node, and the program behind it.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use crate::describe::Draft;
+use crate::describe::inspector::Inspector;
+use crate::journey::{Journey, Program, Server};
+use crate::node::routes::Target;
+use crate::node::{processes, procfs};
+use crate::pods::Membership;
+use crate::record::{Kind, Proto};
+use crate::resolver::{Daemon, resolved};
+
+/// The longest that a search through every process's descriptors may take.
+const PATIENCE: Duration = Duration::from_millis(300);
+const MOST_REMEMBERED: usize = 256;
+
+pub fn gather(
+    last: &Inspector,
+    draft: &Draft,
+    journey: &Journey,
+    holders: &mut Holders,
+) -> Option<Server> {
+    let event = &draft.event;
+    let (proto, address) = match &event.tunnel {
+        Some(outer) if event.kind == Kind::Drop => {
+            (&Proto::Udp, SocketAddr::new(outer.dst, outer.dport?))
+        }
+        _ => (event.proto.as_ref()?, draft.flow.destination()),
+    };
+    let is_routed_here = journey
+        .last
+        .route
+        .as_ref()
+        .is_some_and(|route| route.target == Target::Local);
+    let is_here = is_routed_here || journey.here().has_address(address.ip());
+    if !is_here || event.is_dropped_reply() || !matches!(proto, Proto::Udp | Proto::Tcp) {
+        return None;
+    }
+    let mut server = Server {
+        address,
+        sockets: last
+            .inside(|| Some(procfs::listeners(proto, address.port())))
+            .unwrap_or_default(),
+        program: None,
+        links: Vec::new(),
+    };
+    let socket = server
+        .listening()
+        .max_by_key(|socket| socket.address == address);
+    let holder = socket
+        .or(server.sockets.first())
+        .and_then(|socket| holders.of(socket.inode, last));
+    server.program = holder.and_then(program);
+    if let (Some(pid), Some(Daemon::Resolved)) = (holder, server.daemon()) {
+        // A pod's veth has no servers, and a node has hundreds of them.
+        let links = last
+            .links()
+            .iter()
+            .filter(|link| link.kind != "veth" || last.links().len() < 16);
+        server.links = links
+            .filter_map(|link| resolved::link(pid, link.index))
+            .collect();
+    }
+    Some(server)
+}
+
+fn program(pid: u32) -> Option<Program> {
+    Some(Program {
+        pid,
+        name: processes::name(pid)?,
+        arguments: processes::arguments(pid),
+        unit: Membership::of(&processes::cgroups(pid)).unit,
+        is_stopped: processes::is_stopped(pid),
+    })
+}
+
+/// The process that holds each socket, by its inode.
+#[derive(Default)]
+pub struct Holders(FxHashMap<u64, Option<u32>>);
+
+impl Holders {
+    fn of(&mut self, inode: u64, namespace: &Inspector) -> Option<u32> {
+        let holds = |&pid: &u32| processes::sockets(pid).any(|own| own == inode);
+        if let Some(known) = self
+            .0
+            .get(&inode)
+            .filter(|known| known.as_ref().is_none_or(holds))
+        {
+            return *known;
+        }
+        // Docker's resolver lives outside the namespace of its socket, and systemd keeps a copy of
+        // each socket that it opens for a service.
+        let is_daemon =
+            |&pid: &u32| processes::name(pid).is_some_and(|name| Daemon::named(&name).is_some());
+        let residents = namespace
+            .namespace
+            .iter()
+            .flat_map(|namespace| &namespace.residents);
+        let started = Instant::now();
+        let found = processes::all()
+            .filter(is_daemon)
+            .chain(
+                residents
+                    .map(|resident| resident.pid)
+                    .filter(|&pid| pid != 1),
+            )
+            .chain(processes::all().take_while(|_| started.elapsed() < PATIENCE))
+            .find(holds);
+        if self.0.len() >= MOST_REMEMBERED {
+            self.0.clear();
+        }
+        self.0.insert(inode, found);
+        found
+    }
+}

@@ -1,0 +1,120 @@
+//! Makes a whole record of what the capture loop found: names who is involved, gathers the journey
+//! from the node, and has it diagnosed.
+
+mod draft;
+mod failure;
+mod fields;
+mod for_netfilter;
+mod gather;
+mod inspector;
+mod observation;
+mod outcome;
+mod view;
+mod vpn;
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::sync::mpsc::Sender;
+
+pub use observation::{Failed, Fold, Observation};
+pub use view::NodeView;
+
+use self::draft::Draft;
+use self::gather::Gathered;
+use crate::diagnose;
+use crate::journey::Journey;
+use crate::kernel::Names;
+use crate::kernel::probes::Probes;
+use crate::packet::Expect;
+use crate::pods::cluster::Cluster;
+use crate::record::{Event, Header, Kind, ResolverStats, Scope};
+
+pub struct Describer {
+    pub view: NodeView,
+    names: Names,
+    cluster: Cluster,
+    probes: Option<Probes>,
+    node_name: String,
+    scope: Scope,
+    gathered: Gathered,
+    /// From the latest figures.
+    resolvers: Vec<IpAddr>,
+    /// The troubles with rulesets that have had their line.
+    reported: HashSet<String>,
+    /// Gets a copy of every journey, those of answers too.
+    pub journeys: Option<Sender<Journey>>,
+}
+
+impl Describer {
+    pub fn new(
+        view: NodeView,
+        names: Names,
+        cluster: Cluster,
+        probes: Option<Probes>,
+        header: &Header,
+    ) -> Self {
+        let (gathered, resolvers, reported) = Default::default();
+        Self {
+            view,
+            names,
+            cluster,
+            probes,
+            node_name: header.node.clone(),
+            scope: header.scope.clone(),
+            gathered,
+            resolvers,
+            reported,
+            journeys: None,
+        }
+    }
+
+    pub fn note_resolvers(&mut self, resolvers: &[ResolverStats]) {
+        self.resolvers = resolvers
+            .iter()
+            .filter(|resolver| resolver.latency_ms.is_some())
+            .map(|resolver| resolver.address.ip())
+            .collect();
+    }
+
+    fn expectation(&self, ports: impl IntoIterator<Item = u16> + Clone) -> Expect {
+        let among = |list: &[u16]| ports.clone().into_iter().any(|port| list.contains(&port));
+        match () {
+            () if among(&self.scope.dns_ports) => Expect::Dns,
+            () if among(&self.scope.ports) => Expect::MaybeDns,
+            () => Expect::Other,
+        }
+    }
+
+    pub fn describe(&mut self, observation: &Observation, fold: Fold) -> Event {
+        let mut draft = self.draft(observation);
+        fields::set_fold(&mut draft.event, fold);
+        if draft.event.kind == Kind::Answer && self.journeys.is_none() {
+            return draft.event;
+        }
+        let journey = self.gather(draft);
+        let event = diagnose::record(&journey);
+        if let Some(journeys) = &self.journeys {
+            // Its reader may have seen enough.
+            let _ = journeys.send(journey);
+        }
+        event
+    }
+
+    pub fn journey(&mut self, observation: &Observation) -> Journey {
+        let draft = self.draft(observation);
+        self.gather(draft)
+    }
+
+    fn draft(&mut self, observation: &Observation) -> Draft {
+        let mut draft = match observation {
+            Observation::Failed(failed) => self.draft_failure(failed),
+            Observation::Outcome(outcome) => self.draft_outcome(outcome),
+        };
+        draft.event.node = Some(self.node_name.clone());
+        draft.event.netns = (draft.here.netns != 0).then(|| self.view.netns((&draft.here).into()));
+        draft.event.vpn = self.vpn(&draft);
+        self.view.name(&mut draft);
+        self.cluster.annotate(&mut draft.event);
+        draft
+    }
+}

@@ -1,0 +1,283 @@
+//! Keeps the picture of the node fresh, and gives an event its namespace, process and pods.
+
+use std::cell::RefCell;
+
+use anyhow::Result;
+use tracer_common::{Place, Sender};
+
+use super::Draft;
+use super::fields::text;
+use super::inspector::{Inspector, ruleset_key};
+use crate::kernel::{NodeTables, clock};
+use crate::lookups::{Asking, SECOND};
+use crate::netfilter::Rulesets;
+use crate::node::{Namespace, NetnsId, Node, processes};
+use crate::pods::{LocalPods, Membership};
+use crate::record::{Asker, Container, Netns, Pod, Process};
+use crate::resolver::Setups;
+
+pub struct NodeView {
+    pub node: Node,
+    pub pods: LocalPods,
+    pub setups: Setups,
+    tables: NodeTables,
+    /// The kernel traces only the namespaces that it is told of.
+    confined: bool,
+    vpn_interfaces: Vec<String>,
+    rulesets: RefCell<Rulesets>,
+}
+
+impl NodeView {
+    pub fn new(
+        node: Node,
+        pods: LocalPods,
+        tables: NodeTables,
+        confined: bool,
+        vpn_interfaces: Vec<String>,
+    ) -> Result<Self> {
+        let mut view = Self {
+            node,
+            pods,
+            setups: Setups::default(),
+            tables,
+            confined,
+            vpn_interfaces,
+            rulesets: RefCell::default(),
+        };
+        view.scan()?;
+        Ok(view)
+    }
+
+    fn scan(&mut self) -> Result<()> {
+        let changes = self.node.scan();
+        self.pods.refresh();
+        for id in changes.ended {
+            self.rulesets.get_mut().forget(ruleset_key(id));
+            // One from `--netns` may live on where no scan finds it; its cookie guards its inode.
+            if id.cookie == 0 || !self.node.is_selective() {
+                self.tables.untrace(id.inode.0);
+            }
+        }
+        for id in changes.begun.into_iter().filter(|_| self.confined) {
+            self.tables.trace(id.inode.0, id.cookie)?;
+        }
+        for namespace in self
+            .node
+            .namespaces()
+            .filter(|namespace| namespace.ended.is_none())
+        {
+            for link in namespace
+                .links
+                .iter()
+                .filter(|link| link.vpn().is_some() || self.vpn_interfaces.contains(&link.name))
+            {
+                self.tables.note_vpn_interface(
+                    namespace.id.inode.0,
+                    namespace.id.cookie,
+                    link.index,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn scan_or_warn(&mut self) {
+        if let Err(error) = self.scan() {
+            log::warn!("{error:#}");
+        }
+    }
+
+    /// Looks for new pods once a second, so that one which ends soon after can still be named. On a
+    /// node with very many processes it looks less often, to stay under 0.25% of a core.
+    pub fn keep_fresh(&mut self) {
+        if clock::now()
+            > self.node.scanned_at + SECOND.max(400 * self.node.scan_cost).min(10 * SECOND)
+        {
+            self.scan_or_warn();
+        }
+    }
+
+    /// Makes sure that the picture is no older than an event, as far as a storm allows.
+    pub fn catch_up(&mut self, places: &[&Place], time: u64) {
+        let ids = places
+            .iter()
+            .filter(|place| place.netns != 0)
+            .map(|place| NetnsId::from(*place));
+        let rest = if ids.clone().any(|id| self.node.namespace(id).is_none()) {
+            2
+        } else {
+            20
+        };
+        if self.node.scanned_at < time
+            && clock::now() > self.node.scanned_at + rest * self.node.scan_cost
+        {
+            self.scan_or_warn();
+        }
+        self.pods.refresh();
+        ids.for_each(|id| self.node.refresh(id, time));
+    }
+
+    pub(super) fn inspector(&self, place: &Place) -> Inspector<'_> {
+        self.inspector_of(self.node.namespace(place.into()))
+    }
+
+    pub(super) fn inspector_of<'a>(&'a self, namespace: Option<&'a Namespace>) -> Inspector<'a> {
+        let occupant = namespace.and_then(LocalPods::occupant);
+        Inspector {
+            namespace,
+            pod: namespace.and_then(|namespace| self.pods.of_namespace(namespace)),
+            container: occupant.and_then(|(owner, _)| self.pods.container(&owner)),
+            rulesets: &self.rulesets,
+        }
+    }
+
+    pub fn netns(&self, id: NetnsId) -> Netns {
+        let namespace = self.node.namespace(id);
+        let name = |namespace: &Namespace| {
+            if namespace.is_host {
+                Some("host".into())
+            } else {
+                namespace.name.clone()
+            }
+        };
+        let occupant = namespace
+            .and_then(LocalPods::occupant)
+            .map(|(owner, _)| owner)
+            .filter(|owner| owner.pod_uid.is_none());
+        Netns {
+            inode: id.inode,
+            cookie: (id.cookie != 0).then_some(id.cookie),
+            name: namespace.and_then(name),
+            container: occupant.and_then(|owner| owner.container),
+        }
+    }
+
+    /// The sender's cgroup v2 path, if the kernel side could take all of it.
+    pub fn cgroup(&self, sender: &Sender) -> Option<String> {
+        let whole = self
+            .tables
+            .cgroup_path(sender.cgroups[0])
+            .filter(|path| path.starts_with('/'));
+        whole.or_else(|| processes::cgroups(sender.pid).pop())
+    }
+
+    fn owner(&self, sender: &Sender) -> Membership {
+        let paths: Vec<_> = sender
+            .cgroups
+            .iter()
+            .filter_map(|&id| self.tables.cgroup_path(id))
+            .collect();
+        match Membership::of(&paths) {
+            // It may be in another v1 hierarchy. The name guards against a reused pid.
+            owner
+                if owner == Membership::default()
+                    && processes::name(sender.pid) == Some(text(&sender.name)) =>
+            {
+                Membership::of(&processes::cgroups(sender.pid))
+            }
+            owner => owner,
+        }
+    }
+
+    /// The pod of a sender, or else of the namespace in which its packet began.
+    fn sending_pod(&self, owner: &Membership, origin: Option<&Place>) -> Option<Pod> {
+        origin
+            .and_then(|place| self.inspector(place).pod)
+            .or_else(|| self.pods.of_owner(owner))
+    }
+
+    /// The same for a container. Docker's resolver sends from a container's namespace.
+    fn sending_container(&self, owner: &Membership, origin: Option<&Place>) -> Option<Container> {
+        let of_namespace = origin.and_then(|place| self.inspector(place).container);
+        self.pods.container(owner).or(of_namespace)
+    }
+
+    /// Fills in who is involved.
+    pub(super) fn name(&self, draft: &mut Draft) {
+        let (event, sender, time) = (&mut draft.event, &draft.sender, draft.time);
+        let (origin, here) = (
+            draft.is_local.then_some(&draft.home),
+            self.inspector(&draft.here),
+        );
+        let owner = if sender.global_pid == 0 {
+            Membership::default()
+        } else {
+            self.owner(sender)
+        };
+        if sender.global_pid != 0 {
+            let pid = (sender.pid != 0).then_some(sender.pid);
+            event.process = Some(Process {
+                pid,
+                name: text(&sender.name),
+                container: owner.container.clone(),
+                unit: owner.unit.clone(),
+            });
+        }
+        event.container = self
+            .sending_container(&owner, origin)
+            .or(here.container.clone());
+        let at = |address: Option<std::net::IpAddr>| {
+            let address = address?;
+            if here.has_address(address) {
+                here.pod.clone()
+            } else {
+                self.pods.at(&self.node, address, time)
+            }
+        };
+        let (source, destination) = (
+            event.first_source().map(|end| end.ip),
+            event.first_destination().map(|end| end.ip),
+        );
+        let client = self.sending_pod(&owner, origin);
+        if event.is_dropped_reply() {
+            event.src_pod = at(source).or_else(|| at(event.src));
+            event.dst_pod = client.or_else(|| at(event.dst));
+            // The client is the one that suffers.
+            event.pod = event
+                .dst_pod
+                .clone()
+                .or_else(|| here.pod.clone())
+                .or_else(|| event.src_pod.clone());
+        } else {
+            event.src_pod = client.or_else(|| at(source));
+            event.dst_pod = event
+                .dst_pod
+                .take()
+                .or_else(|| at(event.dst))
+                .or_else(|| at(destination));
+            event.pod = event
+                .src_pod
+                .clone()
+                .or_else(|| here.pod.clone())
+                .or_else(|| event.dst_pod.clone());
+        }
+    }
+
+    pub fn asker(&self, asking: &Asking) -> Asker {
+        let origin = (asking.sender.global_pid != 0).then_some(&asking.place);
+        let paths: Vec<_> = asking
+            .sender
+            .cgroups
+            .iter()
+            .filter_map(|&id| self.tables.cgroup_path(id))
+            .collect();
+        let pod = self
+            .sending_pod(&Membership::of(&paths), origin)
+            .or_else(|| self.pods.at(&self.node, asking.address, clock::now()));
+        Asker {
+            address: asking.address,
+            pod,
+            queries: asking.queries,
+        }
+    }
+
+    /// A client's pod or container, else its program, else its address.
+    pub(super) fn title(&self, asking: &Asking) -> String {
+        let sender = Some(&asking.sender).filter(|sender| sender.global_pid != 0);
+        let container = || self.sending_container(&self.owner(sender?), Some(&asking.place));
+        let pod = self.asker(asking).pod.map(|pod| pod.to_string());
+        pod.or_else(|| Some(format!("container {}", container()?)))
+            .or_else(|| Some(text(&sender?.name)))
+            .unwrap_or_else(|| asking.address.to_string())
+    }
+}

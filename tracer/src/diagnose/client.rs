@@ -1,0 +1,406 @@
+//! The client's own configuration: it asks nobody, the wrong server, or stops too soon.
+
+use std::net::IpAddr;
+
+use super::{Check, Diagnosis, command};
+use crate::journey::{Journey, Sign, SiteKind, Trial, Variation};
+use crate::lookups::Ending;
+use crate::packet::is_public;
+use crate::record::{Cause, Errno, Severity};
+use crate::resolver::{Author, Daemon, Library, ResolvConf};
+use crate::text::listed;
+
+pub static CHECKS: &[Check] = &[
+    (Cause::ResolverConfig, no_server),
+    (Cause::ResolverConfig, loopback_in_workload),
+    (Cause::ResolverConfig, working_server_ignored),
+    (Cause::ResolversDisagree, servers_disagree),
+    (Cause::WrongResolver, cluster_name_asked_elsewhere),
+    (Cause::WrongResolver, private_name_asked_publicly),
+    (Cause::SearchEndedEarly, search_ended_early),
+    (Cause::SourceUnavailable, source_unavailable),
+];
+
+/// Top-level names that no public resolver knows.
+const PRIVATE_DOMAINS: [&str; 9] = [
+    "internal",
+    "local",
+    "lan",
+    "corp",
+    "home",
+    "intranet",
+    "private",
+    "consul",
+    "localdomain",
+];
+
+pub fn is_private_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.ends_with(".home.arpa")
+        || name
+            .rsplit_once('.')
+            .is_some_and(|(_, top)| PRIVATE_DOMAINS.contains(&top))
+}
+
+fn conf(journey: &Journey) -> Option<&ResolvConf> {
+    journey.client.conf.as_deref()
+}
+
+fn author(journey: &Journey) -> Option<Author> {
+    let by_workload = match (&journey.event.src_pod, &journey.event.container) {
+        (Some(_), _) => Some(Author::Kubelet),
+        (_, Some(_))
+            if conf(journey)?
+                .search
+                .iter()
+                .any(|domain| domain == "dns.podman") =>
+        {
+            Some(Author::Podman)
+        }
+        (_, Some(_)) => Some(Author::Docker),
+        _ => None,
+    };
+    by_workload.or(conf(journey)?.author)
+}
+
+/// `/etc/resolv.conf`, with whose it is.
+fn file(journey: &Journey) -> String {
+    match journey.workload() {
+        Some(workload) => format!("the /etc/resolv.conf of {workload}"),
+        None => "/etc/resolv.conf".into(),
+    }
+}
+
+/// Where to change the client's `resolv.conf` so that the change lasts.
+pub fn where_to_change(journey: &Journey) -> String {
+    let Some(author) = author(journey) else {
+        return "in /etc/resolv.conf, or through whatever writes it (`ls -l /etc/resolv.conf` shows where it leads)".into();
+    };
+    let setting = match author {
+        Author::Kubelet => {
+            "in the pod's dnsPolicy and dnsConfig, or the kubelet's clusterDNS and resolvConf"
+        }
+        Author::Docker => {
+            "with the container's --dns options, or \"dns\" in /etc/docker/daemon.json, and recreate the container"
+        }
+        Author::Podman => {
+            "with the container's --dns options, or in containers.conf, and recreate the container"
+        }
+        Author::Resolved => {
+            "with resolvectl, and in the link's network configuration or resolved.conf"
+        }
+        Author::NetworkManager => "with `nmcli connection modify NAME ipv4.dns ...`",
+        Author::Resolvconf => {
+            "in the source that `resolvconf -l` or /run/resolvconf/interface shows"
+        }
+        Author::Dhcp => "on the DHCP server, or in the DHCP client's configuration",
+        Author::Tailscale => {
+            "in the tailnet's DNS settings, or with `tailscale set --accept-dns=false`"
+        }
+        Author::VpnClient => "in the VPN client's DNS settings",
+    };
+    format!("{setting} ({author} writes this file)")
+}
+
+/// Says what sent the client to the server that failed it.
+pub fn who_chose_the_server(journey: &Journey) -> Option<String> {
+    let (conf, library) = (conf(journey)?, journey.client.library);
+    let (asked, servers) = (journey.event.first_destination()?.ip, conf.servers(library));
+    // The cluster's own Service needs no introduction.
+    let (_, line) = servers
+        .iter()
+        .find(|(server, _)| *server == asked)
+        .filter(|_| conf.cluster_domain().is_none())?;
+    let alone = if servers.len() == 1 {
+        ", and no other"
+    } else {
+        ""
+    };
+    let ignored = conf
+        .ignored(library)
+        .first()
+        .map(|(server, why)| format!(" Line {} is ignored: {why}.", server.line));
+    Some(format!(
+        "Line {line} of {} names that server{alone}.{}",
+        file(journey),
+        ignored.unwrap_or_default()
+    ))
+}
+
+/// What to do if the server that was asked is gone for good.
+pub fn how_to_replace_the_server(journey: &Journey) -> Option<String> {
+    let daemon = journey
+        .event
+        .process
+        .as_ref()
+        .and_then(|process| Daemon::named(&process.name));
+    match daemon {
+        Some(daemon) => Some(format!("in {}", daemon.upstream_setting())),
+        None => conf(journey)
+            .filter(|conf| conf.cluster_domain().is_none())
+            .map(|_| where_to_change(journey)),
+    }
+}
+
+fn nobody_answers_there(journey: &Journey) -> bool {
+    journey.found_no_socket() && !journey.event.is_dropped_reply()
+}
+
+fn no_server(journey: &Journey) -> Option<Diagnosis> {
+    let (conf, library) = (conf(journey)?, journey.client.library);
+    if !conf.servers(library).is_empty() || !nobody_answers_there(journey) {
+        return None;
+    }
+    let (file, reader) = (file(journey), library.unwrap_or(Library::Glibc));
+    let fault = match (&conf.text, conf.ignored(library).first()) {
+        (None, _) => format!(
+            "There is no {}, or it is a link to nothing",
+            file.trim_start_matches("the ")
+        ),
+        (_, Some((server, why))) => format!(
+            "{reader} finds no nameserver in {file}: it ignores line {} because {why}",
+            server.line
+        ),
+        (_, None) => format!("There is no nameserver line in {file}"),
+    };
+    let explanation = format!(
+        "{fault}. So {} falls back to {}, where nothing listens.",
+        journey.sender(),
+        journey.asked()
+    );
+    let advice = format!("set a nameserver {}.", where_to_change(journey));
+    Some(Diagnosis::confirmed(explanation).lasting(advice))
+}
+
+fn loopback_in_workload(journey: &Journey) -> Option<Diagnosis> {
+    let (conf, asked) = (conf(journey)?, journey.event.first_destination()?.ip);
+    let (_, line) = *conf
+        .servers(journey.client.library)
+        .iter()
+        .find(|(server, _)| *server == asked)?;
+    let is_dockers = asked == IpAddr::from([127, 0, 0, 11]);
+    let has_sockets = journey
+        .server
+        .as_ref()
+        .is_some_and(|server| !server.sockets.is_empty());
+    if !asked.is_loopback()
+        || is_dockers
+        || has_sockets
+        || !journey.here().is_workload()
+        || !nobody_answers_there(journey)
+    {
+        return None;
+    }
+    let explanation = format!(
+        "Line {line} of {} names {asked}, which there means {} itself, not the node, and nothing listens in it.",
+        file(journey),
+        journey.here().label
+    );
+    let advice = match journey.here().kind {
+        SiteKind::Pod => "if it came from the node's file, set the kubelet's resolvConf to one with real servers, such as /run/systemd/resolve/resolv.conf; otherwise correct the pod's dnsConfig.".into(),
+        _ => format!("name a server that it can reach, {}.", where_to_change(journey)),
+    };
+    Some(Diagnosis::confirmed(explanation).lasting(advice))
+}
+
+/// Only an experiment shows that a server which is never asked would have answered.
+fn working_server_ignored(journey: &Journey) -> Option<Diagnosis> {
+    let (conf, library) = (conf(journey)?, journey.client.library);
+    let answers = |address| {
+        journey
+            .tried(|tried| matches!(tried, Variation::Nameserver(server) if server.ip() == address))
+            == Some(Trial::Answered)
+    };
+    if conf
+        .servers(library)
+        .iter()
+        .any(|(server, _)| answers(*server))
+    {
+        return None;
+    }
+    let ignored = conf.ignored(library);
+    let (server, why) = ignored
+        .iter()
+        .find(|(server, _)| server.address.is_some_and(answers))?;
+    let explanation = format!(
+        "{} answers for {}, but line {} of {}, which names it, is ignored: {why}. The servers that are used do not answer for it.",
+        server.address?,
+        journey.name(),
+        server.line,
+        file(journey)
+    );
+    Some(Diagnosis::confirmed(explanation).lasting(format!(
+        "put that server first, {}.",
+        where_to_change(journey)
+    )))
+}
+
+fn servers_disagree(journey: &Journey) -> Option<Diagnosis> {
+    let (conf, library) = (conf(journey)?, journey.client.library);
+    matches!(journey.reply()?, Ending::Missing | Ending::NoAddress).then_some(())?;
+    let by_experiment = journey
+        .experiments
+        .iter()
+        .filter_map(|tried| match tried.variation {
+            Variation::Nameserver(server) if tried.result == Trial::Answered => Some(server),
+            _ => None,
+        });
+    let (asked, servers) = (journey.event.first_destination()?.ip, conf.servers(library));
+    let mut knowing = journey.context.known_at.into_iter().chain(by_experiment);
+    let knows = knowing
+        .find(|other| servers.iter().any(|(server, _)| *server == other.ip()))?
+        .ip();
+    let how = match library {
+        Some(library) if library.asks_all_at_once() => {
+            "musl asks all of them at once and believes the first reply"
+        }
+        _ if conf.rotate => "`options rotate` shares lookups between them",
+        _ => "a later server is asked only when an earlier one does not reply",
+    };
+    let explanation = format!(
+        "{asked} says that {} has no address, but {knows} gives one. Both are in {}; {how}, and a denial is final.",
+        journey.name(),
+        file(journey)
+    );
+    let advice = format!(
+        "list only servers that know that zone, {}; or let {asked} forward it to {knows}.",
+        where_to_change(journey)
+    );
+    Some(
+        Diagnosis::confirmed(explanation)
+            .lasting(advice)
+            .evidence("known_at", knows),
+    )
+}
+
+fn cluster_name_asked_elsewhere(journey: &Journey) -> Option<Diagnosis> {
+    let (conf, pod) = (conf(journey)?, journey.event.src_pod.as_ref()?);
+    let name = journey.name().to_ascii_lowercase();
+    let is_clusters =
+        name.ends_with(".svc") || name.contains(".svc.") || name.ends_with(".cluster.local");
+    let is_denied = matches!(journey.reply()?, Ending::Missing | Ending::Error);
+    if !is_clusters || !is_denied || conf.cluster_domain().is_some() || journey.client.is_resolver {
+        return None;
+    }
+    let policy = if journey.home().kind == SiteKind::Pod {
+        "ClusterFirst"
+    } else {
+        "ClusterFirstWithHostNet"
+    };
+    let explanation = format!(
+        "{pod} asked {} for the cluster name {}, but its /etc/resolv.conf is not the cluster's: it has no svc search domain.",
+        journey.asked(),
+        journey.name()
+    );
+    Some(Diagnosis::confirmed(explanation).lasting(format!("set `dnsPolicy: {policy}` on {pod}.")))
+}
+
+fn private_name_asked_publicly(journey: &Journey) -> Option<Diagnosis> {
+    let asked = journey.event.first_destination()?.ip;
+    if journey.reply()? != Ending::Missing || !is_public(asked) || !is_private_name(journey.name())
+    {
+        return None;
+    }
+    let explanation = format!(
+        "{} asked {asked}, on the internet, for {}. Such a name exists only inside a site or a VPN, so that resolver is unlikely to know it.",
+        journey.sender(),
+        journey.name()
+    );
+    let place = how_to_replace_the_server(journey).map(|place| format!(", {place}"));
+    let advice = format!(
+        "use the site's or the VPN's own resolver{}.",
+        place.unwrap_or_default()
+    );
+    Some(
+        Diagnosis::likely(explanation)
+            .and(who_chose_the_server(journey))
+            .lasting(advice),
+    )
+}
+
+fn search_ended_early(journey: &Journey) -> Option<Diagnosis> {
+    let (library, sent) = (journey.client.library, journey.name_sent());
+    let stops = library.is_none_or(Library::stops_at_no_data);
+    if journey.reply()? != Ending::NoAddress || journey.context.searched_on || !stops {
+        return None;
+    }
+    let seen = sent
+        .strip_prefix(journey.name())
+        .and_then(|rest| rest.strip_prefix('.'));
+    let by_file = || conf(journey)?.split(sent).filter(|_| library.is_some());
+    let (name, domain) = seen
+        .map(|domain| (journey.name(), domain))
+        .or_else(by_file)?;
+    let dots = name.matches('.').count() as u32;
+    // With enough dots, the name itself came first; with none, the last domain is where it belongs.
+    let is_last = |conf: &ResolvConf| {
+        conf.search
+            .last()
+            .is_some_and(|last| last.eq_ignore_ascii_case(domain))
+    };
+    if conf(journey).is_some_and(|conf| dots >= conf.ndots || dots == 0 && is_last(conf)) {
+        return None;
+    }
+    let place = conf(journey)
+        .and_then(|conf| conf.search_line)
+        .map(|line| format!(" (line {line} of {})", file(journey)));
+    let explanation = format!(
+        "{} looked up {name}, and with the search domain {domain}{} got NOERROR with no address instead of NXDOMAIN. It took that as final, as musl does, and never asked for {name} itself.",
+        journey.sender(),
+        place.unwrap_or_default()
+    );
+    let shown =
+        journey.tried(|tried| matches!(tried, Variation::Absolute(_))) == Some(Trial::Answered);
+    let advice = format!(
+        "remove {domain} from the search list or set `ndots:{}`, {}; or make that zone answer NXDOMAIN for names that it lacks.",
+        dots.max(1),
+        where_to_change(journey)
+    );
+    let domains = conf(journey).map(|conf| listed(&conf.search, 6, false));
+    Some(
+        Diagnosis::judged(library.is_some() || shown, explanation)
+            .lasting(advice)
+            .evidence_if("search", domains),
+    )
+}
+
+fn source_unavailable(journey: &Journey) -> Option<Diagnosis> {
+    let Sign::CallFailed { is_address_probe } = journey.sign else {
+        return None;
+    };
+    let (destination, site) = (journey.event.dst?, journey.here());
+    (journey.event.errno == Some(Errno::AddressNotAvailable)).then_some(())?;
+    let what = format!(
+        "{} could not send to {} (EADDRNOTAVAIL)",
+        journey.sender(),
+        journey.destination()
+    );
+    let mut own = site
+        .addresses
+        .iter()
+        .filter(|own| own.ip.is_ipv6() == destination.is_ipv6());
+    let diagnosis = if own.any(|own| own.is_distinctive() || own.ip == destination) {
+        Diagnosis::likely(format!("{what}: it has probably run out of source ports {}, or is bound to an address that is gone.", site.at()))
+            .lasting("close the sockets that hold the ports, or widen net.ipv4.ip_local_port_range.")
+            .next(format!("`{}` counts them.", command!("ss -s").inside(site)))
+    } else {
+        let family = if destination.is_ipv6() {
+            "IPv6"
+        } else {
+            "IPv4"
+        };
+        Diagnosis::confirmed(format!(
+            "{what}: there is no {family} address {} to send from.",
+            site.at()
+        ))
+        .and(who_chose_the_server(journey))
+        .lasting(format!(
+            "give it an {family} address, or use a server of the other family."
+        ))
+    };
+    Some(diagnosis.severity(if is_address_probe {
+        Severity::Info
+    } else {
+        Severity::Error
+    }))
+}

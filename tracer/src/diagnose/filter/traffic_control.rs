@@ -1,0 +1,108 @@
+//! Drops by an interface's tc filters.
+
+use crate::diagnose::{Diagnosis, command, firewall};
+use crate::journey::Journey;
+use crate::node::tc::Side;
+
+/// The interface, the side and the filters, for a drop by tc.
+fn filtered(journey: &Journey) -> Option<(&str, Side, &[String])> {
+    let (interface, side) = if journey.reason_is(&["TC_INGRESS"])
+        || journey.silently_freed_in(&["__netif_receive_skb_core", "sch_handle_ingress"])
+    {
+        (journey.interface(), Side::Ingress)
+    } else if journey.reason_is(&["TC_EGRESS"])
+        || journey.silently_freed_in(&["__dev_queue_xmit", "sch_handle_egress"])
+    {
+        (journey.exit_name(), Side::Egress)
+    } else {
+        return None;
+    };
+    let filters: &[_] = match side {
+        Side::Ingress => &journey.filter.tc_ingress,
+        Side::Egress => &journey.filter.tc_egress,
+    };
+    (journey.reason_is(&["TC_INGRESS", "TC_EGRESS"]) || !filters.is_empty())
+        .then_some((interface, side, filters))
+}
+
+/// A CNI's own tc program on a pod's interface.
+pub fn network_policy(journey: &Journey) -> Option<Diagnosis> {
+    let (interface, side, filters) = filtered(journey)?;
+    let runs = |prefixes: &[&str]| {
+        filters
+            .iter()
+            .any(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+    };
+    let cilium = runs(&["cil_", "bpf_lxc"]) || interface.starts_with("lxc");
+    if !cilium && !runs(&["cali_", "calico_"]) {
+        return None;
+    }
+    // The node's end of a pod's veth receives what the pod sends.
+    let (direction, pod) = if side == Side::Ingress {
+        ("egress", &journey.event.src_pod)
+    } else {
+        ("ingress", &journey.event.dst_pod)
+    };
+    let whose = pod.as_ref().map_or("the pod".into(), ToString::to_string);
+    let port = format!(
+        "{} port {}",
+        journey.event.proto.as_ref()?,
+        journey.event.dport?
+    );
+    let (cni, other) = if cilium {
+        (
+            "Cilium",
+            " It may also be the ingress policy of a receiver on this node.",
+        )
+    } else {
+        ("Calico", "")
+    };
+    let explanation = format!(
+        "{cni}'s tc program on {interface} dropped the {} to {}, most likely by a NetworkPolicy on the {direction} of {whose} ({port}, after NAT).{other}",
+        journey.thing(),
+        journey.destination()
+    );
+    let mut diagnosis = Diagnosis::likely(explanation);
+    if cilium {
+        let selector = match pod.as_ref().filter(|pod| pod.name.is_some()) {
+            Some(pod) => command!("--pod {}", pod),
+            None => command!("--ip {}", journey.event.src?),
+        };
+        let observe = command!("hubble observe --verdict DROPPED").with([selector]);
+        diagnosis = diagnosis.next(format!("`{observe}` gives Cilium's own reason."));
+    }
+    let advice = format!("allow {direction} for {port} in a NetworkPolicy that selects {whose}.");
+    let diagnosis = diagnosis
+        .lasting(advice)
+        .evidence("direction", direction)
+        .evidence("tc_filters", filters.join(", "));
+    Some(firewall::name_policies(diagnosis, journey))
+}
+
+pub fn tc_drop(journey: &Journey) -> Option<Diagnosis> {
+    let (interface, side, filters) = filtered(journey)?;
+    let side = if side == Side::Ingress {
+        "ingress"
+    } else {
+        "egress"
+    };
+    let names = if filters.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", filters.join(", "))
+    };
+    let explanation = format!(
+        "A tc filter{names} on the {side} of {interface} {} dropped the {}.",
+        journey.here().at(),
+        journey.thing()
+    );
+    let list = command!("tc -s filter show dev {} {}", interface, side).inside(journey.here());
+    let advice = format!(
+        "change or remove it, through the program that attached it if there is one; `{list}` shows it."
+    );
+    Some(
+        Diagnosis::judged(journey.reason_is(&["TC_INGRESS", "TC_EGRESS"]), explanation)
+            .lasting(advice)
+            .evidence("tc_filters", filters.join(", ")),
+    )
+}

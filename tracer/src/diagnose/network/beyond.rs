@@ -1,0 +1,258 @@
+//! Lookups that left the node and got nothing back, or were turned away.
+
+use crate::diagnose::{Diagnosis, client, command, nat, route};
+use crate::journey::{IcmpError, Journey, Silence, Trial, Variation};
+use crate::lookups::{Ending, Tally};
+use crate::record::{Confidence, Proto, Tunnel};
+use crate::text::{some_of, thousands};
+
+fn left(journey: &Journey) -> String {
+    let relay = if journey.client.is_resolver {
+        " forwarded by"
+    } else {
+        " from"
+    };
+    format!(
+        "The {}{relay} {} to {} left {} by {}",
+        journey.thing(),
+        journey.sender(),
+        journey.destination(),
+        journey.here().label,
+        journey.exit_name()
+    )
+}
+
+pub fn reset(journey: &Journey) -> Option<Diagnosis> {
+    (journey.reply()? == Ending::Reset).then_some(())?;
+    let (server, over_udp) = (
+        journey.asked(),
+        journey.context.reach.other_protocol.answered > 0,
+    );
+    let udp = if over_udp {
+        " It does answer over UDP, so only answers that are too large for UDP fail."
+    } else {
+        ""
+    };
+    let explanation = format!(
+        "TCP from {} to the resolver {server} was refused with a reset, by a firewall on the way or because it does not listen on TCP.{udp}",
+        journey.sender()
+    );
+    Some(Diagnosis::confirmed(explanation).lasting(format!(
+        "allow TCP to {server} as well as UDP, and make it listen on both."
+    )))
+}
+
+pub fn prohibited(journey: &Journey) -> Option<Diagnosis> {
+    let IcmpError::Prohibited(router) = journey.icmp()? else {
+        return None;
+    };
+    let explanation = format!(
+        "{}, and a firewall at {router} answered that it is prohibited.",
+        left(journey)
+    );
+    let advice = format!(
+        "allow {} {} on {router}.",
+        journey.event.proto.as_ref()?,
+        journey.destination()
+    );
+    Some(
+        Diagnosis::confirmed(explanation)
+            .lasting(advice)
+            .evidence("icmp_from", router),
+    )
+}
+
+pub fn reply_lost(journey: &Journey) -> Option<Diagnosis> {
+    (journey.silence()? == Silence::ReplyLost).then_some(())?;
+    let explanation = format!(
+        "{} answered, but the reply left the traced namespaces and never reached {}. Its route back is probably wrong, or filtered.",
+        journey.destination(),
+        journey.sender()
+    );
+    Some(
+        Diagnosis::likely(explanation)
+            .lasting("check the return route, and the firewalls on the way back."),
+    )
+}
+
+pub fn lost(journey: &Journey) -> Option<Diagnosis> {
+    // A server that answers at a level rate is the server step's matter.
+    if !journey.vanished() || journey.context.reach.plateau.is_some() && journey.event.dns.is_some()
+    {
+        return None;
+    }
+    let overlay = journey
+        .event
+        .tunnel
+        .as_ref()
+        .filter(|outer| !journey.here().has_address(outer.dst));
+    let diagnosis = match overlay {
+        Some(outer) => in_overlay(journey, outer),
+        None => in_the_open(journey)?,
+    };
+    Some(nat::note_former_endpoint(
+        diagnosis.and(other_endpoints(journey)),
+        journey,
+    ))
+}
+
+fn score(tally: Tally, who: &str) -> Option<String> {
+    match (tally.answered, tally.sent) {
+        (0, 0 | 1) => None,
+        (0, sent) => Some(format!(
+            "{who} has answered none of the last {}.",
+            thousands(sent)
+        )),
+        (answered, sent) => Some(format!(
+            "{who} has answered {} of the last {}.",
+            thousands(answered),
+            thousands(sent)
+        )),
+    }
+}
+
+fn in_the_open(journey: &Journey) -> Option<Diagnosis> {
+    let (reach, dst, proto) = (
+        &journey.context.reach,
+        journey.event.dst?,
+        journey.event.proto.as_ref()?,
+    );
+    let replied = |is_it: fn(Variation) -> bool| journey.tried(is_it).is_some_and(Trial::is_reply);
+    let over_other = reach.other_protocol.answered > 0
+        || replied(|tried| matches!(tried, Variation::Tcp(_))) && *proto == Proto::Udp;
+    let diagnosis = Diagnosis::likely(format!("{}, and nothing came back.", left(journey)))
+        .and(route::chosen_by(&journey.last))
+        .and(score(reach.server, "That server"))
+        .and(client::who_chose_the_server(journey));
+    let (allow, next) = (
+        format!("{proto} {}", journey.destination()),
+        next(journey, &dst.to_string()),
+    );
+    Some(match () {
+        () if replied(|tried| matches!(tried, Variation::Small(_))) && reach.server.answered == 0 => diagnosis
+            .and("A small query for the same name is answered, so it is large replies or EDNS that do not get through.".to_owned())
+            .lasting("let fragments and EDNS through the firewalls on the way, or keep the EDNS buffer size at 1232."),
+        () if reach.server.answered > 0 => diagnosis
+            .and("So the way is open, and packets are being lost on it or at the server.".to_owned())
+            .lasting(format!("look for overload or loss at {dst} or on the way to it."))
+            .next(next),
+        () if over_other => {
+            let (works, fails) = if *proto == Proto::Udp { ("TCP", "UDP") } else { ("UDP", "TCP") };
+            diagnosis
+                .and(format!("It does answer over {works}, so it is up and has a route back: {fails} alone is filtered."))
+                .lasting(format!("allow {allow} in the firewalls outside this node: security groups, network ACLs and the far host's own."))
+                .confidence(Confidence::Confirmed)
+        }
+        () => {
+            let replace = client::how_to_replace_the_server(journey).filter(|_| journey.nat.to.is_none());
+            let gone = replace.map(|place| format!("if {dst} is gone for good, replace it {place}. Otherwise "));
+            diagnosis
+                .and(format!("{}. What remains is that {dst} is down, or a firewall or a missing route back beyond this node.", ruled_out(journey)))
+                .lasting(format!("{}check that it is up, and that the firewalls outside this node (security groups, network ACLs, its own) allow {allow}.", gone.unwrap_or_default()))
+                .next(next)
+        }
+    })
+}
+
+fn ruled_out(journey: &Journey) -> String {
+    let mut facts = vec!["Nothing here dropped it".to_owned()];
+    let next_hop = journey.last.way().map(|(_, next)| next);
+    let pinged = |address| {
+        journey.tried(|tried| Some(tried) == Option::map(address, Variation::Ping))
+            == Some(Trial::Answered)
+    };
+    match next_hop {
+        _ if pinged(journey.event.dst) => facts.push("that host answers ping".into()),
+        Some(next) if journey.routing.next_hop_answers == Some(true) || pinged(next_hop) => {
+            facts.push(format!("the next hop, {next}, is there"))
+        }
+        _ => {}
+    }
+    let is_other = |tried| matches!(tried, Variation::Nameserver(_));
+    if journey.context.reach.same_way.answered > 0
+        || journey.tried(is_other).is_some_and(Trial::is_reply)
+    {
+        facts.push("other servers answer".into());
+    }
+    facts.join(", and ")
+}
+
+/// For a Service, which of its backends `why` found to answer.
+fn other_endpoints(journey: &Journey) -> Option<String> {
+    let answering = journey
+        .experiments
+        .iter()
+        .filter_map(|tried| match tried.variation {
+            Variation::Endpoint(address)
+                if tried.result.is_reply() && Some(address) != journey.nat.to =>
+            {
+                Some(address.ip())
+            }
+            _ => None,
+        });
+    let answering: Vec<_> = answering.collect();
+    (!answering.is_empty()).then(|| {
+        format!(
+            "Other endpoints of the Service do answer: {}.",
+            some_of(&answering)
+        )
+    })
+}
+
+fn in_overlay(journey: &Journey, outer: &Tunnel) -> Diagnosis {
+    let (reach, peer) = (&journey.context.reach, outer.dst);
+    let port = outer.dport.map_or_else(
+        || format!("{} packets", outer.kind),
+        |port| format!("UDP port {port}"),
+    );
+    let others = (reach.other_peers.answered > 0).then(|| {
+        format!(
+            "Other peers do answer: {} of {}.",
+            reach.other_peers.answered, reach.other_peers.sent
+        )
+    });
+    let is_up = journey.tried(|tried| tried == Variation::Ping(peer)) == Some(Trial::Answered);
+    let explanation = format!(
+        "{} inside {} to the node {peer} ({port}), and nothing came back.",
+        left(journey),
+        outer.kind
+    );
+    let advice = match reach.peer.answered {
+        0 => format!(
+            "open {port} both ways between {} and {peer}, in every firewall, security group and VPN between them.",
+            outer.src
+        ),
+        _ => "the overlay to that node works, so look there.".into(),
+    };
+    Diagnosis::likely(explanation)
+        .and(score(reach.peer, "That node"))
+        .and(others)
+        .and(is_up.then(|| "That node answers ping outside the overlay.".to_owned()))
+        .lasting(advice)
+        .next(next(journey, &peer.to_string()))
+        .evidence("peer_answered", reach.peer.answered)
+        .evidence("peer_sent", reach.peer.sent)
+        .evidence("other_peers_answered", reach.other_peers.answered)
+}
+
+/// The one command that would decide.
+fn next(journey: &Journey, address: &str) -> String {
+    let event = &journey.event;
+    let trace = match &event.dst_node {
+        Some(node) => format!("run dnsdrop trace on {node}"),
+        None => format!("run dnsdrop trace on {address}, if it is yours"),
+    };
+    let pod = event
+        .src_pod
+        .as_ref()
+        .filter(|pod| pod.name.is_some() && !journey.client.is_resolver);
+    match (event.qname(), pod) {
+        (Some(name), Some(pod)) if event.dst_node.is_some() => {
+            format!(
+                "`{}` watches both ends; or {trace}.",
+                command!("kubectl dnsdrop why {} --in-pod {}", name, pod)
+            )
+        }
+        _ => format!("{trace}: that shows whether it arrives."),
+    }
+}

@@ -1,0 +1,54 @@
+//! Queues that had no room.
+
+use crate::diagnose::{Command, Diagnosis, command};
+use crate::journey::Journey;
+
+pub fn full(journey: &Journey) -> Option<Diagnosis> {
+    let (interface, thing, place) = (journey.exit_name(), journey.thing(), journey.here().at());
+    if journey.reason_is(&["CPU_BACKLOG"]) || journey.silently_freed_in(&["enqueue_to_backlog"]) {
+        let diagnosis = Diagnosis::confirmed(format!(
+            "The CPU's backlog of received packets was full, so the {thing} on {interface} was dropped."
+        ));
+        return Some(
+            diagnosis
+                .now(Command::sysctl("net/core/netdev_max_backlog", 16384))
+                .lasting("keep that in /etc/sysctl.d, and spread the load with RPS."),
+        );
+    }
+    if journey.reason_is(&["FULL_RING"]) {
+        let diagnosis = Diagnosis::confirmed(format!(
+            "The program behind {interface} {place} is not reading fast enough, so its queue was full."
+        ));
+        return Some(diagnosis.lasting("find why that program has stalled or lacks CPU; for bursts, raise the interface's txqueuelen."));
+    }
+    let by_qdisc = |reason: &str| {
+        ["QDISC_", "FQ_", "CAKE_", "DUALPI2_"]
+            .iter()
+            .any(|prefix| reason.starts_with(prefix))
+    };
+    journey
+        .event
+        .reason
+        .as_deref()
+        .filter(|reason| by_qdisc(reason))?;
+    let queue = journey.exit.queue.as_ref().map(|queue| queue.kind.as_str());
+    let list = command!("tc -s qdisc show dev {}", interface).inside(journey.here());
+    let advice = format!(
+        "raise its rate or limit (`{list}`; for a pod, its bandwidth annotations), or send less."
+    );
+    let diagnosis = match queue {
+        Some("netem") => Diagnosis::likely(format!(
+            "The netem queue of {interface} {place} dropped the {thing}: it may be full, or set to lose packets."
+        ))
+        .lasting(format!("remove it if it is left over from a test; `{list}` shows it.")),
+        kind => Diagnosis::judged(
+            kind.is_some(),
+            format!(
+                "The {} queue of {interface} {place} was over its limit, so it dropped the {thing}.",
+                kind.unwrap_or("transmit")
+            ),
+        )
+        .lasting(advice),
+    };
+    Some(diagnosis.evidence_if("qdisc", queue))
+}

@@ -1,0 +1,267 @@
+//! The reply step: a reply came, but was of no use.
+
+use super::{Check, Command, Diagnosis, client, command, upstream};
+use crate::journey::{Journey, Sign};
+use crate::lookups::{Ending, Forwarded, UpstreamFate};
+use crate::packet::dns::Content;
+use crate::record::{Cause, Rcode, Severity};
+use crate::resolver::Library;
+use crate::text::{capitalised, listed};
+
+pub static CHECKS: &[Check] = &[
+    (Cause::NameNotFound, name_not_found),
+    (Cause::NoAddress, no_address),
+    (Cause::ResolverError, error),
+    (Cause::ResolverSlow, slow),
+    (Cause::TruncatedNotRetried, truncated),
+];
+
+/// A command that asks the same resolver the same question.
+fn dig(journey: &Journey, option: Command) -> Option<Command> {
+    let (resolver, dns) = (
+        journey.event.first_destination()?,
+        journey.event.dns.as_ref()?,
+    );
+    let port = resolver
+        .port
+        .filter(|&port| port != 53)
+        .map(|port| command!("-p {}", port));
+    let question = command!(
+        "-q {} -t {}",
+        journey.name_sent(),
+        dns.qtype.as_deref().unwrap_or("A")
+    );
+    Some(
+        command!("dig @{}", resolver.ip)
+            .with(port)
+            .with([question, option])
+            .inside(journey.home()),
+    )
+}
+
+/// Where the denial came from, and who says otherwise.
+fn source_of_denial(journey: &Journey) -> Option<String> {
+    match (upstream::asked(journey), journey.context.known_at) {
+        (_, Some(other)) => Some(format!("But {other} has just given an address for it.")),
+        (Some(upstream), _) => Some(format!(
+            "It had asked {}, and {}.",
+            upstream.server,
+            upstream::fate(&upstream)
+        )),
+        _ if journey.context.forwarded == Forwarded::ToNobody
+            && journey.server.as_ref()?.program.is_some() =>
+        {
+            Some("It asked nobody, so that came from its own zones or its cache.".into())
+        }
+        _ => None,
+    }
+}
+
+/// How the client's search list bore on it.
+fn search(journey: &Journey) -> Option<String> {
+    let conf = journey
+        .client
+        .conf
+        .as_ref()
+        .filter(|_| !journey.client.is_resolver)?;
+    let (dots, library) = (
+        journey.name().matches('.').count() as u32,
+        journey.client.library,
+    );
+    match () {
+        () if conf.search.is_empty() && dots == 0 => {
+            Some("Its resolv.conf has no search domain to complete such a short name.".into())
+        }
+        () if conf.search.is_empty() || library == Some(Library::Tool) => None,
+        () if library == Some(Library::Musl) && dots >= conf.ndots => Some(format!(
+            "musl, unlike glibc, tries no search domain for a name with ndots ({}) or more dots.",
+            conf.ndots
+        )),
+        () => (dots < conf.ndots)
+            .then(|| format!("Its search domains are {}.", listed(&conf.search, 4, false))),
+    }
+}
+
+fn name_not_found(journey: &Journey) -> Option<Diagnosis> {
+    (journey.reply()? == Ending::Missing).then_some(())?;
+    let name = journey.name().to_ascii_lowercase();
+    let is_gossip = name.ends_with(".k8s.local");
+    let in_cluster = journey
+        .client
+        .conf
+        .as_ref()
+        .is_some_and(|conf| conf.cluster_domain().is_some());
+    let advice = match journey.context.known_at {
+        Some(other) => format!("send that zone's names to {other}, or add the record where this resolver looks."),
+        None if is_gossip => "put the API's real address in the kubeconfig: `kops export kubeconfig --admin` writes that of its load balancer.".into(),
+        None if in_cluster && !name.contains('.') => "a short name finds only Services of the pod's own namespace; for another's, use NAME.NAMESPACE. `kubectl get service -A` lists them.".into(),
+        None if name.ends_with(".cluster.local") => "check the Service's name and namespace with `kubectl get service -A`, and that this resolver is the cluster's (a host-network pod needs dnsPolicy: ClusterFirstWithHostNet).".into(),
+        None => "correct the name, create its record, or use a resolver that knows its zone, such as the VPN's.".into(),
+    };
+    let explanation = format!(
+        "{} told {} that {} does not exist. The network is fine.",
+        capitalised(&journey.resolver()),
+        journey.sender(),
+        journey.name()
+    );
+    let diagnosis =
+        Diagnosis::confirmed(explanation)
+            .and(is_gossip.then(|| {
+                "A .k8s.local name is a kOps gossip name, which is not in DNS.".to_owned()
+            }))
+            .and(source_of_denial(journey))
+            .and(search(journey))
+            .and(client::who_chose_the_server(journey).filter(|_| journey.server.is_none()));
+    Some(diagnosis.lasting(advice).evidence_if(
+        "upstream",
+        upstream::asked(journey).map(|upstream| upstream.server),
+    ))
+}
+
+fn no_address(journey: &Journey) -> Option<Diagnosis> {
+    (journey.reply()? == Ending::NoAddress).then_some(())?;
+    let what = format!(
+        "{} gave {} no address for {}",
+        capitalised(&journey.resolver()),
+        journey.sender(),
+        journey.name_sent()
+    );
+    let upstream = upstream::asked(journey).filter(|upstream| upstream.same_question);
+    if let Some(upstream) = upstream
+        .filter(|upstream| matches!(upstream.fate, UpstreamFate::Replied(Ending::Answered, _)))
+    {
+        let explanation = format!(
+            "{what}, though {} had given it one. It strips private addresses, probably as protection against DNS rebinding.",
+            upstream.server
+        );
+        let advice =
+            "exempt that domain: dnsmasq's rebind-domain-ok=, or unbound's private-domain:.";
+        return Some(
+            Diagnosis::likely(explanation)
+                .lasting(advice)
+                .evidence("upstream", upstream.server),
+        );
+    }
+    let is_alias = journey
+        .packet
+        .dns
+        .as_ref()
+        .is_some_and(|reply| reply.content == Content::AliasOnly);
+    let why = if is_alias {
+        "it is an alias of a name that has none"
+    } else {
+        "the name exists, with other records or none"
+    };
+    let diagnosis = Diagnosis::confirmed(format!("{what}: {why}. The network is fine."))
+        .and(source_of_denial(journey));
+    Some(diagnosis.lasting("give it an address record, or use the name that has one."))
+}
+
+fn error(journey: &Journey) -> Option<Diagnosis> {
+    let rcode = journey
+        .event
+        .dns
+        .as_ref()?
+        .rcode
+        .as_ref()
+        .filter(|_| journey.reply() == Some(Ending::Error))?;
+    let (meaning, advice, next) = match rcode {
+        Rcode::ServFail => (
+            "it could not get an answer itself",
+            "read the resolver's log and check its upstream servers.",
+            Some(format!(
+                "if `{}` works, DNSSEC validation fails.",
+                dig(journey, command!("+cd"))?
+            )),
+        ),
+        Rcode::Refused => (
+            "it will not serve this client or this name",
+            "give the resolver an upstream or a zone for this name, and allow this client's address to use it.",
+            None,
+        ),
+        _ => (
+            "it did not accept the question",
+            "update the resolver or the client.",
+            Some(format!(
+                "if `{}` works, the two disagree about EDNS.",
+                dig(journey, command!("+noedns"))?
+            )),
+        ),
+    };
+    let explanation = format!(
+        "{} answered {rcode} when {} asked for {}: {meaning}.",
+        capitalised(&journey.resolver()),
+        journey.sender(),
+        journey.name()
+    );
+    // SERVFAIL says that something is wrong behind the server, and not what.
+    let diagnosis = if *rcode == Rcode::ServFail {
+        Diagnosis::likely(explanation)
+    } else {
+        Diagnosis::confirmed(explanation)
+    };
+    let diagnosis = diagnosis
+        .and(client::who_chose_the_server(journey))
+        .lasting(advice);
+    Some(next.into_iter().fold(diagnosis, Diagnosis::next))
+}
+
+fn slow(journey: &Journey) -> Option<Diagnosis> {
+    let Sign::Replied {
+        ending: Ending::Slow,
+        resent,
+    } = journey.sign
+    else {
+        return None;
+    };
+    let latency = journey.event.dns.as_ref()?.latency_ms?;
+    let what = format!(
+        "{} took {latency:.0} ms to answer {} for {}.",
+        capitalised(&journey.resolver()),
+        journey.sender(),
+        journey.name()
+    );
+    let upstream = upstream::asked(journey).map(|upstream| upstream.server);
+    let diagnosis = match resent {
+        true => Diagnosis::likely(format!(
+            "{what} The client had asked again meanwhile, so the first query or its reply may have been lost instead."
+        )),
+        false => Diagnosis::confirmed(what).and(upstream.map(|server| {
+            format!("It had forwarded the question to {server}, so look there first.")
+        })),
+    };
+    let diagnosis = diagnosis.evidence_if("upstream", upstream);
+    let conf = journey
+        .client
+        .conf
+        .as_ref()
+        .filter(|_| !resent && journey.client.library != Some(Library::Tool));
+    Some(match conf.filter(|conf| conf.attempts == 1 && latency > f64::from(conf.timeout_seconds) * 1000.0) {
+        Some(conf) => diagnosis
+            .and(format!("The client had given up on it by then: its resolv.conf has timeout:{} and attempts:1.", conf.timeout_seconds))
+            .lasting(format!("raise the timeout {}, and find what slows the resolver.", client::where_to_change(journey))),
+        None => diagnosis
+            .lasting("check the resolver's CPU limit and its upstream servers, and cache close to the clients (NodeLocal DNSCache).")
+            .severity(Severity::Warning),
+    })
+}
+
+fn truncated(journey: &Journey) -> Option<Diagnosis> {
+    (journey.reply()? == Ending::Truncated).then_some(())?;
+    let explanation = format!(
+        "The reply from {} for {} was truncated, and {} did not ask again over TCP, so it has part of the answer or none.",
+        journey.asked(),
+        journey.name(),
+        journey.sender()
+    );
+    // glibc and Go always retry, so a client of unknown kind may well be musl.
+    let advice = match journey.client.library {
+        Some(library) if library.takes_options() => {
+            "make it retry over TCP, add `options edns0` to resolv.conf, or make the answer smaller."
+        }
+        _ => {
+            "use a client that retries over TCP (musl 1.2.4, in Alpine 3.18, or later), or make the answer smaller."
+        }
+    };
+    Some(Diagnosis::confirmed(explanation).lasting(advice))
+}

@@ -1,0 +1,21 @@
+//! The server step: nobody listens, nobody reads, or the resolver will not answer.
+
+mod resolvers;
+mod sockets;
+
+use super::{Check, route};
+use crate::record::Cause;
+
+pub static CHECKS: &[Check] = &[
+    // What a flood brought down has no listener either.
+    (Cause::ResolverOverloaded, resolvers::overloaded),
+    (Cause::NoListener, sockets::no_listener),
+    (Cause::SocketBufferFull, sockets::buffer_full),
+    (Cause::SocketMemoryFull, sockets::memory_full),
+    (Cause::NoRoute, route::back),
+    // Each of these three is a silence that the next would also fit.
+    (Cause::ResolverRateLimited, resolvers::rate_limited),
+    (Cause::ResolverIgnoresClient, resolvers::ignores_client),
+    (Cause::ResolverSilent, resolvers::silent),
+    (Cause::ResolverNotRecursive, resolvers::not_recursive),
+];

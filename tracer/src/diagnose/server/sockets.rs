@@ -1,0 +1,134 @@
+//! Failures at the receiving socket.
+
+use super::resolvers;
+use crate::diagnose::{Diagnosis, client, command, nat};
+use crate::journey::{IcmpError, Journey, SiteKind};
+use crate::record::{Kind, Proto};
+use crate::text::some_of;
+
+pub fn no_listener(journey: &Journey) -> Option<Diagnosis> {
+    let is_outer = journey.event.tunnel.is_some() && journey.event.kind == Kind::Drop;
+    let proto = if is_outer {
+        &Proto::Udp
+    } else {
+        journey.event.proto.as_ref()?
+    };
+    let start = |address: &str| {
+        let replace = client::how_to_replace_the_server(journey).map(|place| format!(", {place}"));
+        format!(
+            "start the server, or make it listen on {address}. If it has moved, give {} its new address{}.",
+            journey.sender(),
+            replace.unwrap_or_default()
+        )
+    };
+    if let Some(IcmpError::NoPort(host)) = journey.icmp() {
+        let address = journey.destination();
+        let explanation = format!(
+            "{host}, beyond this node, answered \"port unreachable\" to {}: most likely nothing listens on {proto} {address}, though a firewall's reject looks the same.",
+            journey.sender()
+        );
+        let diagnosis = Diagnosis::likely(explanation).and(client::who_chose_the_server(journey));
+        return Some(nat::note_former_endpoint(
+            diagnosis
+                .lasting(start(&address))
+                .evidence("icmp_from", host),
+            journey,
+        ));
+    }
+    if !journey.found_no_socket() || journey.event.is_dropped_reply() {
+        return None;
+    }
+    let (said, server) = (journey.reason_is(&["NO_SOCKET"]), journey.server.as_ref());
+    if !said && server.is_some_and(|server| server.listening().next().is_some()) {
+        return None;
+    }
+    let address = server.map_or_else(
+        || journey.destination(),
+        |server| server.address.to_string(),
+    );
+    let diagnosis = Diagnosis::judged(
+        said,
+        format!(
+            "Nothing listens on {proto} {address} {}.",
+            journey.here().at()
+        ),
+    );
+    let elsewhere =
+        server.filter(|server| !server.sockets.is_empty() && server.listening().next().is_none());
+    let answered = journey.context.reach.answered_before > 0;
+    let diagnosis = match (elsewhere, journey.event.dst.map(|ip| ip.to_string()).as_deref()) {
+        (Some(server), _) => {
+            let bound: Vec<_> = server.sockets.iter().map(|socket| socket.address).collect();
+            let by = server.title().map(|program| format!(", by {program}")).unwrap_or_default();
+            let setting = server.daemon().and_then(|daemon| daemon.listen_setting());
+            diagnosis
+                .and(format!("That port is bound only on {}{by}.", some_of(&bound)))
+                .lasting(setting.map_or_else(|| start(&address), |setting| format!("make it listen on {address} too: {setting}.")))
+        }
+        (None, Some("127.0.0.53")) if !journey.here().is_workload() => diagnosis
+            .and("That is the address of systemd-resolved's stub.".to_owned())
+            .lasting("start systemd-resolved, with DNSStubListener=yes; or, if it was turned off on purpose, put real servers in /etc/resolv.conf."),
+        (None, _) if answered && journey.here().kind == SiteKind::Pod => diagnosis
+            .and("It answered a moment ago, so its program has just exited.".to_owned())
+            .lasting("find why it exited, and keep it running.")
+            .next(resolvers::last_exit(journey)),
+        (None, _) => diagnosis.lasting(start(&address)),
+    };
+    Some(nat::note_former_endpoint(
+        diagnosis.and(client::who_chose_the_server(journey)),
+        journey,
+    ))
+}
+
+pub fn buffer_full(journey: &Journey) -> Option<Diagnosis> {
+    let said = journey.reason_is(&["SOCKET_RCVBUFF", "SOCKET_BACKLOG", "TCP_LISTEN_OVERFLOW"]);
+    let queuers = [
+        "udp_queue_rcv_one_skb",
+        "udpv6_queue_rcv_one_skb",
+        "__udp_queue_rcv_skb",
+    ];
+    if !said && !journey.silently_freed_in(&queuers) {
+        return None;
+    }
+    let (proto, server) = (journey.event.proto.as_ref()?, journey.server.as_ref());
+    let queued = server.and_then(resolvers::unread);
+    if !said && queued.is_none() {
+        return None;
+    }
+    let waiting = queued
+        .filter(|_| *proto == Proto::Udp)
+        .map(|queued| format!(", with {queued} bytes waiting"));
+    let explanation = format!(
+        "The socket on {proto} {} {} is full{}: {} is not reading fast enough.",
+        journey.destination(),
+        journey.here().at(),
+        waiting.unwrap_or_default(),
+        server
+            .and_then(|server| server.title())
+            .unwrap_or("its program")
+    );
+    let advice = "find why that program stalls (a CPU limit is the usual reason), or add replicas. For bursts alone, raise net.core.rmem_default and restart it.";
+    let diagnosis = Diagnosis::judged(said, explanation).and(resolvers::who_asks_most(journey));
+    Some(
+        diagnosis
+            .lasting(advice)
+            .evidence_if("receive_queue", queued),
+    )
+}
+
+pub fn memory_full(journey: &Journey) -> Option<Diagnosis> {
+    let proto = journey
+        .event
+        .proto
+        .as_ref()
+        .filter(|_| journey.reason_is(&["PROTO_MEM"]))?;
+    let explanation = format!(
+        "The {} to {} was refused because the node's {proto} sockets together have used up net.ipv4.{proto}_mem, or the receiver's cgroup is out of memory. This socket need not be the full one.",
+        journey.thing(),
+        journey.destination()
+    );
+    let diagnosis = Diagnosis::likely(explanation)
+        .lasting(format!("end the program that hoards unread data, or raise net.ipv4.{proto}_mem or that memory limit."))
+        .next(format!("`{}` shows each socket's queue and program.", command!("ss -anmp --{}", proto)));
+    Some(diagnosis)
+}

@@ -1,0 +1,679 @@
+//! A journey for each cause, and one that differs from it as little as can be.
+
+use serde_json::json;
+
+use crate::journey::samples::*;
+use crate::journey::*;
+use crate::lookups::{Asking, Busiest, Ending, Forwarded, Plateau, Upstream, UpstreamFate};
+use crate::netfilter::{DestinationNat, NatTarget, Outcome, SourceNat, Verdict};
+use crate::node::conntrack::{CONFIRMED, SEEN_REPLY};
+use crate::node::routes::Target;
+use crate::node::tc::Queue;
+use crate::packet::dns::{self, Question};
+use crate::pods::cluster::{Backends, Hindrance, Shortage};
+use crate::record::Cause::*;
+use crate::record::{Cause, Errno, Original, Rcode, Rule, Service};
+use crate::resolver::Library::{Glibc, Musl};
+use crate::resolver::resolved::LinkDns;
+
+pub struct Case {
+    pub cause: Cause,
+    pub journey: Journey,
+    pub says: &'static str,
+    pub neighbour: (Cause, Journey),
+}
+
+fn case(
+    cause: Cause,
+    says: &'static str,
+    journey: Journey,
+    other: Cause,
+    change: impl FnOnce(Journey) -> Journey,
+) -> Case {
+    Case {
+        cause,
+        says,
+        neighbour: (other, change(journey.clone())),
+        journey,
+    }
+}
+
+/// `tail` ends every name that comes from outside.
+pub fn all(tail: &str) -> Vec<Case> {
+    let steps = [
+        client,
+        route_step,
+        nat,
+        filter,
+        network,
+        server,
+        upstream_and_reply,
+    ];
+    steps.into_iter().flat_map(|cases| cases(tail)).collect()
+}
+
+fn client(tail: &str) -> Vec<Case> {
+    let local = query(tail)
+        .to("127.0.0.1")
+        .dropped_for("NO_SOCKET", "udp_rcv")
+        .served_by(None);
+    let denied = query(tail).replied(Ending::Missing, Rcode::NxDomain);
+    let two = format!("nameserver {SERVER}\nnameserver {GATEWAY}\noptions rotate");
+    let named = |name: &str| {
+        denied
+            .clone()
+            .but(|j| j.event.dns.as_mut().unwrap().name = Some(name.into()))
+    };
+    let mut expanded = query(tail).replied(Ending::NoAddress, Rcode::NoError);
+    let question = Question {
+        name: format!("{}.home.test", expanded.name()),
+        qtype: hickory_proto::rr::RecordType::A,
+    };
+    expanded.packet.dns = Some(dns::Message {
+        id: 1,
+        is_reply: true,
+        rcode: Rcode::NoError,
+        question: Some(question),
+        content: dns::Content::Empty,
+    });
+    let searching = format!("search home.test\nnameserver {SERVER}\noptions ndots:5");
+    let four = format!(
+        "nameserver {SERVER}\nnameserver 10.0.0.2\nnameserver 10.0.0.3\nnameserver {GATEWAY}"
+    );
+    vec![
+        case(
+            ResolverConfig,
+            "Windows carriage return",
+            local.configured(Glibc, "nameserver 10.0.0.2\r\n"),
+            NoListener,
+            |j| j.configured(Glibc, "nameserver 127.0.0.1"),
+        ),
+        case(
+            ResolverConfig,
+            "only the first three",
+            query(tail).configured(Glibc, &four).having_tried(
+                Variation::Nameserver((ip(GATEWAY), 53).into()),
+                Trial::Answered,
+            ),
+            LostBeyondNode,
+            |j| j.but(|j| j.experiments.clear()),
+        ),
+        case(
+            ResolversDisagree,
+            "options rotate",
+            denied
+                .clone()
+                .configured(Glibc, &two)
+                .but(|j| j.context.known_at = Some((ip(GATEWAY), 53).into())),
+            NameNotFound,
+            |j| j.but(|j| j.context.known_at = None),
+        ),
+        case(
+            WrongResolver,
+            "dnsPolicy: ClusterFirst",
+            named("db.shop.svc").configured(Glibc, &two),
+            NameNotFound,
+            |j| j.configured(Glibc, "search svc.cluster.local"),
+        ),
+        case(
+            WrongResolver,
+            "on the internet",
+            named("wiki.corp").to("8.8.8.8"),
+            NameNotFound,
+            |j| j.to("10.0.0.2"),
+        ),
+        case(
+            SearchEndedEarly,
+            "remove home.test",
+            expanded.configured(Musl, &searching),
+            NoAddress,
+            |j| j.but(|j| j.client.library = Some(Glibc)),
+        ),
+        case(
+            SourceUnavailable,
+            "no IPv6 address",
+            query(tail)
+                .to("2001:db8::53")
+                .refused_with(Errno::AddressNotAvailable),
+            Unknown,
+            |j| j.refused_with(Errno::Invalid),
+        ),
+    ]
+}
+
+fn route_step(tail: &str) -> Vec<Case> {
+    let refused = query(tail).dropped_for("IP_INNOROUTES", "ip_error");
+    let rerouted = query(tail)
+        .dropped_for("NETFILTER_DROP", "nf_hook_slow")
+        .with_drop(|drop| drop.arrived = false)
+        .but(|j| {
+            j.last.mark = 42;
+            j.last.route = Some(Target::Refusing("unreachable").into());
+        });
+    let on_bridge = query(tail)
+        .to("172.17.8.53")
+        .silent(Silence::AwaitingNeighbour)
+        .but(|j| {
+            j.routing.otherwise = j.last.route.replace(route("172.17.0.0/16", DOCKER0, None));
+        });
+    let in_tunnel = query(tail)
+        .to("192.168.0.53")
+        .but(|j| j.last.route = Some(route("192.168.0.0/25", TUN0, None)));
+    let asymmetric = query(tail)
+        .dropped_for("IP_RPFILTER", "ip_rcv")
+        .but(|j| j.routing.back = Some(route("0.0.0.0/0", ETH0, None)));
+    let unnumbered = asymmetric.clone().but(|j| {
+        j.last.site = Site {
+            addresses: Vec::new(),
+            ..j.here().clone()
+        }
+        .into()
+    });
+    vec![
+        case(
+            ForwardingDisabled,
+            "ip_forward=1",
+            refused.clone().but(|j| j.routing.forwards = Some(false)),
+            NoRoute,
+            |j| j.but(|j| j.routing.forwards = Some(true)),
+        ),
+        case(NoRoute, "new mark 0x2a", rerouted, Unknown, |j| {
+            j.but(|j| j.last.route = query("").last.route)
+        }),
+        case(
+            WrongRoute,
+            "172.17.0.0/16",
+            on_bridge,
+            NeighbourUnreachable,
+            |j| j.but(|j| j.routing.destination_is_local = true),
+        ),
+        case(
+            WrongRoute,
+            "into the tunnel",
+            in_tunnel,
+            LostBeyondNode,
+            |j| j.to("10.9.0.53"),
+        ),
+        case(ReversePathFilter, "rp_filter=2", asymmetric, Unknown, |j| {
+            j.dropped_for("NOT_SPECIFIED", "ip_rcv")
+        }),
+        case(
+            ReversePathFilter,
+            "Loose mode would not help",
+            unnumbered,
+            Unknown,
+            |j| j.dropped_for("NOT_SPECIFIED", "ip_rcv"),
+        ),
+        case(
+            MartianSource,
+            "route_localnet=1",
+            query(tail)
+                .to("127.0.0.53")
+                .dropped_for("NOT_SPECIFIED", "ip_rcv"),
+            Unknown,
+            |j| j.to(SERVER),
+        ),
+        case(
+            TtlExpired,
+            "routing loop",
+            query(tail)
+                .dropped_for("IP_INHDR", "ip_forward")
+                .but(|j| j.packet.ttl = Some(1)),
+            Unknown,
+            |j| j.but(|j| j.packet.ttl = Some(60)),
+        ),
+    ]
+}
+
+fn rule(tail: &str, chain: &str, owner: Option<&str>) -> Rule {
+    let rule = json!({"hook": "forward", "backend": "iptables-nft", "table": "filter", "chain": format!("{chain}{tail}"), "rule": format!("-j DROP{tail}"), "owner": owner});
+    serde_json::from_value(rule).unwrap()
+}
+
+fn by_rule(tail: &str, outcome: Outcome, at: Rule) -> Journey {
+    let mut verdict = Verdict {
+        outcome,
+        position: Some(1),
+        ..Verdict::default()
+    };
+    verdict.netfilter.at = at;
+    query(tail)
+        .dropped_for("NETFILTER_DROP", "nf_hook_slow")
+        .but(|j| j.filter.verdict = Some(verdict))
+}
+
+fn nat(tail: &str) -> Vec<Case> {
+    let service = Service {
+        namespace: format!("kube-system{tail}"),
+        name: format!("kube-dns{tail}"),
+    };
+    let empty = query(tail)
+        .dropped_for("NETFILTER_DROP", "nf_hook_slow")
+        .but(|j| {
+            let hindrance = Hindrance::Waiting {
+                container: format!("dns{tail}"),
+                reason: format!("Error{tail}"),
+                restarts: 2,
+            };
+            let shortage = Shortage::Pod {
+                pod: j.event.pod.clone().unwrap(),
+                hindrance,
+                matching: 1,
+            };
+            j.cluster.backends = Some(Backends {
+                endpoints: Vec::new(),
+                shortage: Some(shortage),
+                current: true,
+            });
+            (j.event.service, j.nat.ipvs_servers) = (Some(service), Some(0));
+        });
+    let leading_to = |backend| DestinationNat {
+        targets: vec![NatTarget {
+            address: ip(backend),
+            port: 53,
+        }],
+        rules: Vec::new(),
+        complete: true,
+    };
+    let translated = query(tail).but(|j| {
+        j.event.original = Some(Original {
+            src: ip(CLIENT),
+            sport: Some(4000),
+            dst: ip("10.96.0.10"),
+            dport: Some(53),
+        });
+        (j.nat.site, j.nat.to) = (Some(j.last.site.clone()), Some((ip(SERVER), 53).into()));
+        j.nat.targets = Some(leading_to("10.244.2.2"));
+    });
+    let masquerade = |out_interface: Option<&str>| SourceNat {
+        rule: rule(tail, "POSTROUTING", None),
+        out_interface: out_interface.map(Into::into),
+        fits: true,
+    };
+    let unmasqueraded = |from, rules, exempting| {
+        query(tail).but(|j| {
+            let [from, to] = [from, ETH0].map(|index| j.here().link(index).unwrap().clone());
+            j.nat.unmasqueraded = Some(Unmasqueraded {
+                site: j.last.site.clone(),
+                from,
+                to,
+                rules,
+                exempting,
+            });
+        })
+    };
+    let kubelets = "search shop.svc.cluster.local svc.cluster.local\nnameserver 10.96.0.10";
+    let from_backend = Silence::UnexpectedSource((ip("10.244.1.2"), 53).into());
+    vec![
+        case(ServiceNoEndpoints, "is crashing", empty, Unknown, |j| {
+            j.but(|j| j.nat.ipvs_servers = Some(1))
+        }),
+        case(
+            StaleConntrack,
+            "--reply-src 198.51.100.53",
+            translated.clone(),
+            LostBeyondNode,
+            |j| j.but(|j| j.nat.targets = Some(leading_to(SERVER))),
+        ),
+        case(
+            ServiceNotTranslated,
+            "kube-proxy",
+            query(tail).to("10.96.0.10").configured(Glibc, kubelets),
+            LostBeyondNode,
+            |j| j.configured(Glibc, "nameserver 10.96.0.10"),
+        ),
+        case(
+            MissingMasquerade,
+            "names ens3",
+            unmasqueraded(TUN0, vec![masquerade(Some("ens3"))], None),
+            LostBeyondNode,
+            |j| j.but(|j| j.context.reach.server.answered = 1),
+        ),
+        case(
+            MissingMasquerade,
+            "overlap",
+            unmasqueraded(VETH, Vec::new(), Some(masquerade(None)))
+                .but(|j| j.client.is_resolver = true),
+            LostBeyondNode,
+            |j| j.but(|j| j.event.dst_pod = j.event.pod.clone()),
+        ),
+        case(
+            ReplyWrongSource,
+            "modprobe br_netfilter",
+            translated
+                .silent(from_backend)
+                .but(|j| j.nat.bridge = Some((format!("cni0{tail}"), None))),
+            StaleConntrack,
+            |j| j.silent(Silence::LeftNode),
+        ),
+    ]
+}
+
+fn filter(tail: &str) -> Vec<Case> {
+    let by_netfilter = query(tail).dropped_for("NETFILTER_DROP", "nf_hook_slow");
+    let clashed = by_netfilter
+        .clone()
+        .with_drop(|drop| drop.conntrack_status = Some(0))
+        .but(|j| j.filter.conntrack_clashes = Some(3));
+    let dropped = by_rule(tail, Outcome::Drop, rule(tail, "FORWARD", None));
+    let by_tc = query(tail)
+        .dropped_for("TC_INGRESS", "sch_handle_ingress")
+        .but(|j| j.filter.tc_ingress = vec![format!("cil_from_container{tail}")]);
+    let by_cgroup = query(tail)
+        .refused_with(Errno::NotPermitted)
+        .but(|j| j.filter.cgroup_programs = Some(vec![format!("guard{tail}")]));
+    let as_outcome =
+        |outcome| move |j: Journey| j.but(|j| j.filter.verdict.as_mut().unwrap().outcome = outcome);
+    vec![
+        case(
+            ConntrackFull,
+            "nf_conntrack_max=131072",
+            by_netfilter.but(|j| j.filter.conntrack_use = Some((99, 100))),
+            Unknown,
+            |j| j.but(|j| j.filter.conntrack_use = Some((9, 100))),
+        ),
+        case(ConntrackRace, "clashed", clashed, Unknown, |j| {
+            j.with_drop(|drop| drop.conntrack_status = Some(CONFIRMED | SEEN_REPLY))
+        }),
+        case(
+            FirewallRule,
+            "-I FORWARD 1",
+            dropped.clone(),
+            FirewallPolicy,
+            as_outcome(Outcome::Policy),
+        ),
+        case(
+            FirewallPolicy,
+            "policy is to drop",
+            as_outcome(Outcome::Policy)(dropped),
+            Unknown,
+            as_outcome(Outcome::NoRule),
+        ),
+        case(
+            NetworkPolicy,
+            "egress of shop/web-0",
+            by_tc.clone(),
+            TcDrop,
+            |j| j.but(|j| j.filter.tc_ingress = vec!["u32".into()]),
+        ),
+        case(
+            TcDrop,
+            "tc -s filter show",
+            by_tc.but(|j| j.filter.tc_ingress = vec![format!("u32{tail}")]),
+            Unknown,
+            |j| j.dropped_for("NOT_SPECIFIED", "other"),
+        ),
+        case(CgroupBpf, "program guard", by_cgroup, Unknown, |j| {
+            j.but(|j| j.filter.cgroup_programs = Some(Vec::new()))
+        }),
+    ]
+}
+
+fn network(tail: &str) -> Vec<Case> {
+    let by_queue = query(tail)
+        .dropped_for("QDISC_DROP", "__dev_queue_xmit")
+        .but(|j| {
+            j.exit.queue = Some(Queue {
+                kind: "tbf".into(),
+                drops: Some(4),
+            })
+        });
+    let too_big = query(tail)
+        .dropped_for("NOT_SPECIFIED", "ip_forward")
+        .with_drop(|drop| drop.route_mtu = Some(70))
+        .but(|j| j.packet.dont_fragment = true);
+    let by_rule = query(tail)
+        .dropped_for("NEIGH_FAILED", "neigh_invalidate")
+        .but(|j| {
+            j.last.route.as_mut().unwrap().rule = Some((9, format!("iif veth5{tail} lookup 60")))
+        });
+    vec![
+        case(MtuExceeded, "at most 70", too_big, Unknown, |j| {
+            j.with_drop(|drop| drop.route_mtu = Some(1500))
+        }),
+        case(
+            NeighbourUnreachable,
+            "`9: iif veth5 lookup 60`",
+            by_rule,
+            NeighbourTableFull,
+            |j| j.dropped_for("NEIGH_CREATEFAIL", "ip_finish_output2"),
+        ),
+        case(
+            NeighbourTableFull,
+            "gc_thresh3=8192",
+            query(tail).dropped_for("NEIGH_CREATEFAIL", "ip_finish_output2"),
+            Unknown,
+            |j| j.dropped_for("NOT_SPECIFIED", "other"),
+        ),
+        case(
+            LinkDown,
+            "no carrier",
+            by_queue.clone().but(|j| j.exit.has_carrier = Some(false)),
+            QueueFull,
+            |j| j.but(|j| j.exit.has_carrier = Some(true)),
+        ),
+        case(QueueFull, "tbf", by_queue, LinkDown, |j| {
+            j.but(|j| j.exit.queue.as_mut().unwrap().drops = Some(0))
+        }),
+        case(
+            BadChecksum,
+            "wrong UDP checksum",
+            query(tail).dropped_for("UDP_CSUM", "udp_rcv"),
+            Unknown,
+            |j| j.dropped_for("SOCKET_FILTER", "udp_rcv"),
+        ),
+        case(
+            FragmentLost,
+            "reply from 198.51.100.53",
+            query(tail).silent(Silence::ReplyInPart),
+            LostBeyondNode,
+            |j| j.silent(Silence::ReplyLost),
+        ),
+        case(
+            TcpRefused,
+            "reset",
+            query(tail).replied(Ending::Reset, Rcode::NoError),
+            NoListener,
+            |j| j.silent(Silence::Icmp(IcmpError::NoPort(ip(SERVER)))),
+        ),
+        case(
+            LostBeyondNode,
+            "Line 1 of",
+            query(tail).configured(Glibc, "nameserver 198.51.100.53"),
+            NoRoute,
+            |j| j.silent(Silence::Icmp(IcmpError::NoRoute(ip(GATEWAY)))),
+        ),
+    ]
+}
+
+fn server(tail: &str) -> Vec<Case> {
+    let gone = query(tail)
+        .dropped_for("NO_SOCKET", "udp_rcv")
+        .served_by(None);
+    let flooded = gone.clone().but(|j| {
+        let client = Asking {
+            address: ip(CLIENT),
+            place: Default::default(),
+            sender: Default::default(),
+            queries: 800,
+        };
+        j.context.reach.busiest = Some(Busiest {
+            client,
+            misses: 640,
+            out_of: 900,
+        });
+        (j.context.reach.answered_before, j.busiest) =
+            (900, Some(format!("shop/checkout-0{tail}")));
+    });
+    let delivered = query(tail)
+        .silent(Silence::Delivered)
+        .served_by(Some("dnsmasq"));
+    let plateau = Plateau {
+        replies_a_second: 1024,
+        most_queries_a_second: 3000,
+    };
+    let full = query(tail)
+        .dropped_for("SOCKET_RCVBUFF", "udp_queue_rcv_one_skb")
+        .served_by(Some(&format!("app{tail}")));
+    vec![
+        case(
+            ResolverOverloaded,
+            "make shop/checkout-0 ask less: set ndots:1",
+            flooded,
+            NoListener,
+            |j| j.but(|j| j.context.reach.busiest.as_mut().unwrap().out_of = 9000),
+        ),
+        case(
+            NoListener,
+            "Nothing listens on udp 198.51.100.53:53 on this node",
+            gone,
+            Unknown,
+            |j| j.but(|j| j.event.dns.as_mut().unwrap().rcode = Some(Rcode::NoError)),
+        ),
+        case(
+            SocketBufferFull,
+            "app is not reading",
+            full.clone(),
+            SocketMemoryFull,
+            |j| j.dropped_for("PROTO_MEM", "udp_queue_rcv_one_skb"),
+        ),
+        case(
+            SocketMemoryFull,
+            "udp_mem",
+            full.dropped_for("PROTO_MEM", "udp_queue_rcv_one_skb"),
+            SocketBufferFull,
+            |j| j.dropped_for("SOCKET_BACKLOG", "tcp_v4_rcv"),
+        ),
+        case(
+            ResolverRateLimited,
+            "about 1024",
+            query(tail).but(|j| j.context.reach.plateau = Some(plateau)),
+            LostBeyondNode,
+            |j| j.but(|j| j.context.reach.plateau = None),
+        ),
+        case(
+            ResolverIgnoresClient,
+            "interface= lines",
+            delivered
+                .clone()
+                .but(|j| j.context.favoured = Some(ip("127.0.0.1"))),
+            ResolverSilent,
+            |j| j.but(|j| j.server.as_mut().unwrap().sockets[0].queued = 512),
+        ),
+        case(ResolverSilent, "reached dnsmasq", delivered, NoRoute, |j| {
+            j.but(|j| j.routing.back = Some(Target::Missing.into()))
+        }),
+        case(
+            ResolverNotRecursive,
+            "referral",
+            query(tail).replied(Ending::Referral, Rcode::NoError),
+            NoAddress,
+            |j| j.replied(Ending::NoAddress, Rcode::NoError),
+        ),
+    ]
+}
+
+fn upstream_and_reply(tail: &str) -> Vec<Case> {
+    let asking = |program, fate, came_back| {
+        let upstream = Upstream {
+            server: (ip(GATEWAY), 53).into(),
+            pid: 53,
+            fate,
+            came_back,
+            same_question: true,
+        };
+        query(tail)
+            .to("127.0.0.53")
+            .served_by(Some(program))
+            .but(|j| j.context.forwarded = Forwarded::To(upstream))
+    };
+    let looping = asking("coredns", UpstreamFate::Unanswered, true).silent(Silence::Delivered);
+    let waiting = asking("dockerd", UpstreamFate::Unanswered, false).silent(Silence::Delivered);
+    let given_up = waiting
+        .clone()
+        .served_by(Some("unbound"))
+        .replied(Ending::Error, Rcode::ServFail)
+        .but(|j| j.context.forwarded = Forwarded::ToNobody);
+    let office = LinkDns {
+        link: TUN0,
+        servers: vec![ip("10.8.0.53")],
+        domains: vec![format!("other{tail}")],
+    };
+    let split = asking(
+        "systemd-resolve",
+        UpstreamFate::Replied(Ending::Missing, 3),
+        false,
+    )
+    .replied(Ending::Missing, Rcode::NxDomain)
+    .but(|j| j.server.as_mut().unwrap().links = vec![office]);
+    let stripped = asking("dnsmasq", UpstreamFate::Replied(Ending::Answered, 0), false)
+        .replied(Ending::NoAddress, Rcode::NoError);
+    let replied = |ending, rcode| query(tail).replied(ending, rcode);
+    vec![
+        case(
+            ResolverLoop,
+            "which is itself",
+            looping,
+            ResolverSilent,
+            |j| j.but(|j| j.server.as_mut().unwrap().program.as_mut().unwrap().pid = 54),
+        ),
+        case(
+            ResolverSilent,
+            "replace that server in \"dns\" in /etc/docker",
+            waiting,
+            ResolverError,
+            |j| j.replied(Ending::Error, Rcode::ServFail),
+        ),
+        case(
+            ResolverError,
+            "without asking any other server",
+            given_up,
+            NameNotFound,
+            |j| j.replied(Ending::Missing, Rcode::NxDomain),
+        ),
+        case(
+            WrongResolver,
+            "resolvectl domain tun0 '~other' '~example.test'",
+            split,
+            NameNotFound,
+            |j| {
+                j.but(|j| {
+                    j.server.as_mut().unwrap().links[0]
+                        .domains
+                        .push("test".into())
+                })
+            },
+        ),
+        case(NoAddress, "rebind-domain-ok", stripped, NameNotFound, |j| {
+            j.replied(Ending::Missing, Rcode::NxDomain)
+        }),
+        case(
+            NameNotFound,
+            "does not exist",
+            replied(Ending::Missing, Rcode::NxDomain),
+            ResolverError,
+            |j| j.replied(Ending::Error, Rcode::Refused),
+        ),
+        case(
+            ResolverError,
+            "+noedns",
+            replied(Ending::Error, Rcode::BadVers),
+            ResolverSlow,
+            |j| j.replied(Ending::Slow, Rcode::NoError),
+        ),
+        case(
+            ResolverSlow,
+            "1500 ms",
+            replied(Ending::Slow, Rcode::NoError),
+            TruncatedNotRetried,
+            |j| j.replied(Ending::Truncated, Rcode::NoError),
+        ),
+        case(
+            TruncatedNotRetried,
+            "over TCP",
+            replied(Ending::Truncated, Rcode::NoError),
+            TcpRefused,
+            |j| j.replied(Ending::Reset, Rcode::NoError),
+        ),
+    ]
+}

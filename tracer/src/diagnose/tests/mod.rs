@@ -1,0 +1,168 @@
+mod cases;
+mod cluster;
+
+use proptest::prelude::*;
+
+use self::cases::Case;
+use super::record;
+use crate::journey::samples::*;
+use crate::journey::{Trial, Variation};
+use crate::lookups::Recovery;
+use crate::record::{Cause, Confidence, Severity, Stage, Status, samples};
+use crate::resolver::Library;
+use crate::text::is_unsafe;
+
+#[test]
+fn each_cause_is_recognised_and_its_nearest_neighbour_is_not_mistaken_for_it() {
+    for Case {
+        cause,
+        journey,
+        says,
+        neighbour,
+    } in cases::all("")
+    {
+        let event = record(&journey);
+        let text = format!(
+            "{} {}",
+            event.explanation.unwrap(),
+            event.fix.unwrap_or_default()
+        );
+        assert_eq!(event.cause.as_ref(), Some(&cause), "{text}");
+        assert!(text.contains(says), "{cause}: {text:?} lacks {says:?}");
+        assert!(
+            event.confidence != Some(Confidence::Confirmed)
+                || !text.to_lowercase().contains("probably"),
+            "{text}"
+        );
+        let broken = event
+            .path
+            .iter()
+            .filter(|step| step.status == Status::Broken);
+        assert_eq!(broken.count(), 1, "{cause}: {:?}", event.path);
+        assert_eq!(
+            record(&neighbour.1).cause,
+            Some(neighbour.0),
+            "the neighbour of {cause}"
+        );
+    }
+}
+
+#[test]
+fn every_cause_has_a_case() {
+    let covered: Vec<_> = cases::all("").into_iter().map(|case| case.cause).collect();
+    let tunnels = super::tunnel::CHECKS.iter().map(|(cause, _)| cause);
+    let mut wanted: Vec<_> = super::STEPS
+        .iter()
+        .flat_map(|(_, checks)| *checks)
+        .map(|(cause, _)| cause)
+        .collect();
+    // Those of the tunnel step have theirs beside them.
+    wanted.retain(|cause| !covered.contains(cause) && !tunnels.clone().any(|own| own == *cause));
+    assert!(wanted.is_empty(), "{wanted:?}");
+}
+
+#[test]
+fn silence_from_beyond_the_node_is_only_likely_until_an_experiment_decides() {
+    let journey = query("").but(|journey| journey.routing.next_hop_answers = Some(true));
+    let event = record(&journey);
+    assert_eq!(event.confidence, Some(Confidence::Likely));
+    assert!(
+        event
+            .explanation
+            .unwrap()
+            .contains("Nothing here dropped it, and the next hop, 192.168.0.254, is there.")
+    );
+    assert!(
+        event
+            .fix
+            .unwrap()
+            .contains("\nNext: run dnsdrop trace on 198.51.100.53")
+    );
+    let steps: Vec<_> = event
+        .path
+        .into_iter()
+        .map(|step| (step.step, step.status))
+        .collect();
+    assert_eq!(
+        steps,
+        [
+            (Stage::Client, Status::Ok),
+            (Stage::Route, Status::Ok),
+            (Stage::Network, Status::Broken),
+            (Stage::Server, Status::Unseen),
+            (Stage::Reply, Status::Unseen),
+        ]
+    );
+    let over_tcp = journey.having_tried(Variation::Tcp((ip(SERVER), 53).into()), Trial::Answered);
+    assert_eq!(record(&over_tcp).confidence, Some(Confidence::Confirmed));
+}
+
+#[test]
+fn a_query_that_failed_in_a_lookup_that_did_not_is_a_warning() {
+    let recovery = Recovery {
+        server: (ip(GATEWAY), 53).into(),
+        lost: 5_000_000_000,
+    };
+    let event = record(&query("").but(|journey| journey.context.recovery = Some(recovery)));
+    assert_eq!(event.severity, Severity::Warning);
+    assert!(
+        event
+            .explanation
+            .unwrap()
+            .ends_with("from 192.168.0.254:53, having lost 5.0 s.")
+    );
+
+    let refused = |library| {
+        let journey = query("")
+            .dropped_for("NO_SOCKET", "udp_rcv")
+            .served_by(None);
+        record(&journey.configured(library, "nameserver 198.51.100.53\nnameserver 10.0.0.2"))
+            .severity
+    };
+    assert_eq!(
+        [Library::Musl, Library::Glibc].map(refused),
+        [Severity::Warning, Severity::Error]
+    );
+}
+
+#[test]
+fn musl_is_never_told_to_set_an_option_that_it_ignores() {
+    let causes = [Cause::ConntrackRace, Cause::TruncatedNotRetried];
+    for case in cases::all("")
+        .into_iter()
+        .filter(|case| causes.contains(&case.cause))
+    {
+        let has_option = |library| {
+            let fix = record(&case.journey.clone().configured(library, "")).fix;
+            fix.unwrap().contains("`options ")
+        };
+        assert_eq!(
+            [Library::Musl, Library::Glibc].map(has_option),
+            [false, true],
+            "{}",
+            case.cause
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(samples::seeded(48))]
+
+    #[test]
+    fn no_outside_text_can_add_a_line_to_a_fix_or_a_word_to_a_command(tail in samples::hostile_text()) {
+        let hostile = cases::all(&format!("{tail}\nNow: reboot; $(x)"));
+        for (hostile, plain) in hostile.iter().zip(cases::all("x")) {
+            let [hostile, plain] = [&hostile.journey, &plain.journey].map(record);
+            let [fix, plain_fix] = [&hostile, &plain].map(|event| event.fix.clone().unwrap_or_default());
+            let details = hostile.path.iter().map(|step| step.detail.as_str());
+            for line in fix.split('\n').chain(hostile.explanation.as_deref()).chain(details) {
+                prop_assert!(!line.contains(is_unsafe), "{line:?}");
+            }
+            prop_assert!(fix.lines().count() <= plain_fix.lines().count(), "{fix}");
+            let words = |fix: &str| Some(shlex::split(fix.lines().next()?.strip_prefix("Now: ")?)?.len());
+            if fix.starts_with("Now: ") {
+                prop_assert_eq!(words(&fix), words(&plain_fix), "{}", fix);
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What `why` tried, to tell causes apart. Each experiment changes one thing about the lookup.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::Journey;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Experiment {
+    #[serde(flatten)]
+    pub variation: Variation,
+    pub result: Trial,
+    /// What was tried, and what came of it, in words.
+    pub tried: String,
+    pub detail: String,
+    pub latency_ms: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "change", content = "target", rename_all = "kebab-case")]
+pub enum Variation {
+    /// The same lookup once more.
+    Again(SocketAddr),
+    /// Another of the client's servers.
+    Nameserver(SocketAddr),
+    /// One backend of the Service, asked directly.
+    Endpoint(SocketAddr),
+    Tcp(SocketAddr),
+    /// A query whose reply must fit in 512 bytes.
+    Small(SocketAddr),
+    /// A query that is padded to fill a packet.
+    Large(SocketAddr),
+    /// The name with no search domain.
+    Absolute(SocketAddr),
+    /// From the node, not from the pod or container.
+    FromNode(SocketAddr),
+    Ping(IpAddr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trial {
+    /// With a record of the type asked for, or an echo.
+    Answered,
+    /// The server replied that there is none.
+    Denied,
+    /// The server replied with an error, or with part of an answer.
+    Error,
+    /// The kernel, or a router, refused it.
+    Refused,
+    NoReply,
+}
+
+impl Trial {
+    /// Whether the server was reached.
+    pub fn is_reply(self) -> bool {
+        matches!(self, Self::Answered | Self::Denied | Self::Error)
+    }
+}
+
+impl Journey {
+    /// The result of the first experiment of a kind.
+    pub fn tried(&self, is_it: impl Fn(Variation) -> bool) -> Option<Trial> {
+        let found = self.experiments.iter().find(|tried| is_it(tried.variation));
+        found.map(|tried| tried.result)
+    }
+}

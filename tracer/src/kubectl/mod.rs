@@ -1,0 +1,1 @@
+//! `kubectl dnsdrop`: the whole cluster from a laptop, through the API server alone.
