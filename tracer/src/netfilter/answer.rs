@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::eval::{self, Freed, Ruleset, Stop};
+use super::eval::{self, Evaluation, Freed, Ruleset, Stop};
 use super::history::was_in_force;
-use super::model::{Ending, Op, Set, Table};
+use super::model::{Chain, Ending, Op, Set, Table};
 use super::owner::{Owner, service_without_endpoints};
 use super::read::{Movement, Reader};
-use super::{Outcome, Reroute, Subject, Verdict, observed, print};
+use super::{Outcome, Reroute, Subject, Verdict, observed, origin, print};
 use crate::record::{self, Hook, Netfilter, RuleEvidence};
 
 /// A record stays small, however many rules are in doubt.
@@ -48,7 +48,9 @@ impl Answer {
         let trusts_counters = was_in_force(reader.snapshot(), subject, freed, time) != Some(false);
         let evaluation = eval::evaluate(reader, subject, freed)?;
         if let Some(stop) = observed::rule(reader, subject, &evaluation.culprits)? {
-            let mut verdict = Suspect::new(reader, &stop, time).verdict;
+            let mut verdict = Suspect::new(reader, &stop, time)
+                .among_tables(reader, &evaluation, &stop)
+                .verdict;
             verdict.netfilter.evidence = Some(RuleEvidence::Observed);
             return Ok(Self {
                 suspects: vec![Suspect {
@@ -77,11 +79,12 @@ impl Answer {
                 culprits = counted.into_iter().map(|(stop, _)| stop).collect();
             }
         }
-        let suspects = culprits
-            .into_iter()
-            .take(MAX_CANDIDATES)
-            .map(|stop| Suspect::new(reader, stop, time))
-            .collect();
+        let suspects = match culprits[..] {
+            [only] => {
+                vec![Suspect::new(reader, only, time).among_tables(reader, &evaluation, only)]
+            }
+            _ => Suspect::each(reader, culprits, time),
+        };
         Ok(Self {
             suspects,
             unproven,
@@ -89,6 +92,18 @@ impl Answer {
             hook: evaluation.hook,
             could_pass: evaluation.could_pass,
         })
+    }
+
+    /// For a packet that is only imagined, and that one of these would drop.
+    pub fn of_culprits(reader: &mut Reader, culprits: &[Stop]) -> Self {
+        Self {
+            suspects: Suspect::each(reader, culprits, Instant::now()),
+            hook: culprits
+                .first()
+                .map(|stop| stop.hook)
+                .filter(|&hook| culprits.iter().all(|stop| stop.hook == hook)),
+            ..Self::default()
+        }
     }
 
     pub fn is_observed(&self) -> bool {
@@ -161,13 +176,39 @@ impl Answer {
 }
 
 impl Suspect {
+    fn each<'a>(
+        reader: &mut Reader,
+        stops: impl IntoIterator<Item = &'a Stop>,
+        time: Instant,
+    ) -> Vec<Self> {
+        let stops = stops.into_iter().take(MAX_CANDIDATES);
+        stops.map(|stop| Self::new(reader, stop, time)).collect()
+    }
+
+    /// Adds what the hook's other tables say.
+    fn among_tables(mut self, reader: &mut Reader, evaluation: &Evaluation, stop: &Stop) -> Self {
+        let elsewhere = eval::elsewhere(reader, evaluation, stop);
+        self.verdict.accepted_by = elsewhere.accepts.map(|stop| describe(reader, &stop));
+        let others = Self::each(reader, &elsewhere.drops, Instant::now());
+        self.verdict.also_dropped_by = others.into_iter().map(|other| other.verdict).collect();
+        self
+    }
+
     pub fn new(reader: &mut Reader, stop: &Stop, time: Instant) -> Self {
         let at = describe(reader, stop);
-        let by_kube_proxy = at.owner.as_deref().and_then(Owner::named) == Some(Owner::KubeProxy);
+        let owner = at.owner.as_deref().and_then(Owner::named);
+        let by_kube_proxy = owner == Some(Owner::KubeProxy);
         let verdict = Verdict {
             outcome: stop.outcome,
             family: Some(stop.table.family.name()),
-            path: stop.path.clone(),
+            path: stop
+                .path
+                .iter()
+                .filter(|chain| !Chain::is_anonymous(chain))
+                .cloned()
+                .collect(),
+            crossed: stop.jumps.iter().map(|jump| jump.to.clone()).collect(),
+            origin: owner.and_then(|owner| origin::of(owner, stop, at.rule.as_deref()?)),
             position: stop.rule.map(|index| index + 1),
             service: service_without_endpoints(at.comment.as_deref(), stop.element.as_ref())
                 .filter(|_| by_kube_proxy),
@@ -196,7 +237,10 @@ pub fn describe(ruleset: &mut dyn Ruleset, stop: &Stop) -> record::Rule {
     let rule = stop.rule.map(|index| &stop.chain.rules[index]);
     let (backend, text) = match rule {
         Some(rule) => print::rule(table, chain, rule, &mut InTable { ruleset, table }),
-        None => (table.backend, print::policy(table, chain)),
+        None => (
+            table.backend,
+            print::policy(table, chain, stop.outcome == Outcome::Policy),
+        ),
     };
     let comments = rule.map_or(&[][..], |rule| &rule.comments);
     let owner = match rule {
@@ -204,7 +248,10 @@ pub fn describe(ruleset: &mut dyn Ruleset, stop: &Stop) -> record::Rule {
             .iter()
             .map(|comment| Some(comment.as_str()))
             .chain([None])
-            .find_map(|comment| Owner::of(&table.name, chain, comment)),
+            .find_map(|comment| Owner::of(&table.name, chain, comment))
+            .or_else(|| Owner::of_bare_rule(&table.name, &text))
+            .or_else(|| origin::jail(chain, &text).map(|_| Owner::Fail2ban))
+            .or_else(|| origin::is_firewalld(stop).then_some(Owner::Firewalld)),
         None => {
             Owner::of(&table.name, chain, None).or_else(|| Owner::of_policy(chain, jumps(stop)))
         }
@@ -213,6 +260,16 @@ pub fn describe(ruleset: &mut dyn Ruleset, stop: &Stop) -> record::Rule {
     let comment = comments
         .last()
         .or(stop.element.as_ref().map(|(_, comment)| comment));
+    if let Some(enclosing) = stop.enclosing() {
+        let outer = describe(ruleset, &enclosing);
+        return record::Rule {
+            rule: outer
+                .rule
+                .map(|around| around.replacen(chain.as_str(), &format!("{{ {text}; }}"), 1)),
+            comment: comment.cloned().or(outer.comment),
+            ..outer
+        };
+    }
     record::Rule {
         hook: Some(stop.hook),
         backend: Some(backend),

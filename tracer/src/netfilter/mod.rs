@@ -9,6 +9,7 @@ pub mod fuzz;
 mod history;
 mod model;
 mod observed;
+mod origin;
 mod owner;
 mod parse;
 mod print;
@@ -17,7 +18,7 @@ mod rulesets;
 mod subject;
 mod verdict;
 
-pub use owner::Owner;
+pub use owner::{Owner, docker_network};
 pub use rulesets::{NamespaceKey, Rulesets};
 pub use subject::*;
 pub use verdict::*;

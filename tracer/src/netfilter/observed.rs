@@ -85,12 +85,7 @@ pub fn rule(reader: &mut Reader, subject: &Subject, culprits: &[Stop]) -> Result
     let mut path = vec![base.name.clone(), name];
     path.dedup();
     Ok(Some(Stop {
-        hook: base.hook,
-        table: Arc::clone(&table),
-        chain,
-        rule: Some(index),
-        outcome,
         path,
-        element: None,
+        ..Stop::new(base.hook, Arc::clone(&table), chain, Some(index), outcome)
     }))
 }

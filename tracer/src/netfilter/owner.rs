@@ -56,6 +56,7 @@ const TABLES: &[(&str, Owner)] = &[
     ("kube-proxy", KubeProxy),
     ("kube-network-policies", KubeNetworkPolicies),
     ("kindnet-network-policies", KubeNetworkPolicies),
+    ("kube-router", KubeRouter),
     ("calico", Calico),
     ("flannel-", Flannel),
     ("cni_", CniPlugins),
@@ -118,6 +119,36 @@ impl Owner {
             .or_else(|| find(COMMENTS, comment?))
     }
 
+    /// Docker puts some rules straight into built-in chains: one in `raw` for each container, against
+    /// traffic from other machines, and one for a network whose containers may not talk to each other.
+    pub fn of_bare_rule(table: &str, text: &str) -> Option<Self> {
+        let words: Vec<_> = text.split(' ').collect();
+        let bridge = match (table, &words[..]) {
+            (
+                "raw",
+                [
+                    "-A",
+                    "PREROUTING",
+                    "-d",
+                    _,
+                    "!",
+                    "-i",
+                    bridge,
+                    ..,
+                    "-j",
+                    "DROP",
+                ],
+            ) => bridge,
+            ("filter", ["-A", "FORWARD", "-i", bridge, "-o", same, "-j", "DROP"])
+                if bridge == same =>
+            {
+                bridge
+            }
+            _ => return None,
+        };
+        docker_network(bridge).map(|_| Docker)
+    }
+
     /// Two programs set the policy of a built-in chain, and each makes that jump to its own.
     pub fn of_policy<'a>(chain: &str, jumps: impl Iterator<Item = &'a str>) -> Option<Self> {
         let sets_policy = |jump: &str| match jump {
@@ -148,6 +179,15 @@ impl fmt::Display for Owner {
                 .map_or("", |(_, name)| name),
         )
     }
+}
+
+/// The Docker network that has a bridge of this name, as `docker network` takes it.
+pub fn docker_network(bridge: &str) -> Option<&str> {
+    let is_id = |id: &&str| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    bridge
+        .strip_prefix("br-")
+        .filter(is_id)
+        .or((bridge == "docker0").then_some("bridge"))
 }
 
 /// The Service that kube-proxy refuses for want of endpoints. In iptables mode the rule's comment

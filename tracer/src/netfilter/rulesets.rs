@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::answer::describe;
-use super::eval::{Freed, nat};
+use super::answer::{Answer, describe};
+use super::eval::{Freed, imagined, nat};
 use super::history::History;
 use super::read::{Kernel, nftables_frees_its_drops};
-use super::{DestinationNat, NewFlow, Observed, SourceNat, Subject, Verdict, observed};
+use super::{DestinationNat, Interface, NewFlow, Observed, SourceNat, Subject, Verdict, observed};
 
 const MAX_RULESETS: usize = 64;
 /// Not counting the largest: a node's huge ruleset and a pod's small one must not evict each other.
@@ -84,6 +84,24 @@ impl Rulesets {
             complete: found.complete && steady,
             ..found
         })
+    }
+
+    /// The rule or policy that would surely drop the flow if it began now. The flow is as it comes,
+    /// before DNAT; without `leaves_by` it is for this namespace itself.
+    pub fn would_drop(
+        &mut self,
+        key: NamespaceKey,
+        flow: &NewFlow,
+        leaves_by: Option<Interface>,
+    ) -> Result<Option<Verdict>> {
+        let ipv6 = flow.tuple.dst.is_ipv6();
+        let (answer, steady) = self.with(key, ipv6, |history, kernel| {
+            history.ask(kernel, ipv6, |reader| {
+                let culprits = imagined::culprits(reader, flow, leaves_by.as_ref())?;
+                Ok(Answer::of_culprits(reader, &culprits))
+            })
+        })?;
+        Ok((steady && !answer.suspects.is_empty()).then(|| answer.into_verdict(false)))
     }
 
     /// Lets go of a namespace that has ended.

@@ -28,6 +28,32 @@ pub struct Verdict {
     pub changed: bool,
     /// OUTPUT changed its destination or mark, and no rule is known to have freed it.
     pub reroute: Option<Reroute>,
+    /// The part of its owner's configuration that the rule comes from.
+    pub origin: Option<Origin>,
+    /// Every chain that the packet entered under the base chain, those that it returned from included.
+    pub crossed: Vec<String>,
+    /// Another table of the same hook that lets it through, to no effect.
+    pub accepted_by: Option<record::Rule>,
+    /// Other tables of the same hook that would drop it next.
+    pub also_dropped_by: Vec<Self>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// firewalld's, and what put the packet into it.
+    Zone(String, Binding),
+    /// firewalld's or Calico's.
+    Policy(String),
+    /// fail2ban's.
+    Jail(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    Interface,
+    Source,
+    /// Nothing did: it is the default zone.
+    Default,
 }
 
 /// The second route lookup of a packet that OUTPUT changed. Its failure counts as a netfilter drop.

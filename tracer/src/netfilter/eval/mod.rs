@@ -5,6 +5,8 @@
 //! Nothing here touches the kernel: all that it asks goes through [`Ruleset`].
 
 mod conditions;
+mod elsewhere;
+pub mod imagined;
 mod interfaces;
 mod marks;
 pub mod nat;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+pub use elsewhere::elsewhere;
 pub use place::{Freed, LOOPBACK, hook_of, is_netfilter_drop};
 
 use super::model::{Chain, End, Set, Table};
@@ -150,6 +153,16 @@ pub struct Stop {
     pub path: Vec<String>,
     /// The last verdict map on the way, and the comment of the element that matched.
     pub element: Option<(String, String)>,
+    /// The jumps that it took under this base chain, in order, those that returned included.
+    pub jumps: Vec<Jump>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Jump {
+    pub from: Arc<Chain>,
+    /// The index of the rule in that chain.
+    pub rule: usize,
+    pub to: String,
 }
 
 #[derive(Debug, Default)]
@@ -162,6 +175,8 @@ pub struct Evaluation {
     /// Conntrack, NAT, IPVS or a new route may have dropped it.
     pub could_pass: bool,
     pub reroute: Option<Reroute>,
+    /// What the hook of the first culprit saw.
+    scene: Option<Scene>,
 }
 
 pub fn evaluate(ruleset: &mut dyn Ruleset, subject: &Subject, freed: Freed) -> Result<Evaluation> {
@@ -174,7 +189,10 @@ pub fn evaluate(ruleset: &mut dyn Ruleset, subject: &Subject, freed: Freed) -> R
     }
     for place in places {
         let scene = Scene::of_drop(subject, &packet, place, freed, ruleset);
-        let walked = Walk::until_settled(ruleset, scene)?;
+        let walked = Walk::as_far_as_needed(ruleset, &scene)?;
+        if !walked.culprits.is_empty() {
+            evaluation.scene.get_or_insert(scene);
+        }
         // Of several possible hooks, only those with a culprit can clear it.
         evaluation.passes |= walked.passes && !walked.culprits.is_empty();
         evaluation.could_pass |= walked.could_pass;
@@ -187,6 +205,37 @@ pub fn evaluate(ruleset: &mut dyn Ruleset, subject: &Subject, freed: Freed) -> R
 }
 
 impl Stop {
+    /// A rule or policy on its own, with no way to it.
+    pub fn new(
+        hook: Hook,
+        table: Arc<Table>,
+        chain: Arc<Chain>,
+        rule: Option<usize>,
+        outcome: Outcome,
+    ) -> Self {
+        Self {
+            hook,
+            table,
+            path: vec![chain.name.clone()],
+            chain,
+            rule,
+            outcome,
+            element: None,
+            jumps: Vec::new(),
+        }
+    }
+
+    /// The rule that holds this one, if its chain is an anonymous one: `jump { ... }`.
+    pub fn enclosing(&self) -> Option<Self> {
+        let name = Some(&self.chain.name).filter(|name| Chain::is_anonymous(name))?;
+        let jump = self.jumps.iter().find(|jump| jump.to == *name)?;
+        Some(Self {
+            chain: Arc::clone(&jump.from),
+            rule: Some(jump.rule),
+            ..self.clone()
+        })
+    }
+
     /// Adds it unless its rule is there already, reached some other way.
     fn add_to(self, stops: &mut Vec<Self>) {
         let same =

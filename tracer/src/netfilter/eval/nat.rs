@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::packet::{Packet, address, octets};
-use super::place::{Layer, Place};
-use super::scene::{NEW, Scene, View};
+use super::imagined::imagine;
+use super::packet::{address, octets};
 use super::walk::Walk;
 use super::{Fact, Ruleset, Stop};
 use crate::netfilter::model::*;
 use crate::netfilter::print::words::interface_pattern;
-use crate::netfilter::{Connection, Conntrack, NatTarget, NewFlow, Outcome, Socket, Tuple};
+use crate::netfilter::{NatTarget, NewFlow, Outcome};
 use crate::node::netlink::Struct;
 use crate::record::Hook;
 
@@ -49,14 +48,16 @@ pub fn source_rules(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<Vec<Sou
                             let fits = reached.iter().any(|stop| {
                                 Arc::ptr_eq(&stop.chain, &chain) && stop.rule == Some(index)
                             });
+                            let (table, chain) = (Arc::clone(&table), Arc::clone(&chain));
                             let stop = Stop {
-                                hook: Hook::Postrouting,
-                                table: Arc::clone(&table),
-                                chain: Arc::clone(&chain),
-                                rule: Some(index),
-                                outcome: Outcome::NoRule,
                                 path: path.clone(),
-                                element: None,
+                                ..Stop::new(
+                                    Hook::Postrouting,
+                                    table,
+                                    chain,
+                                    Some(index),
+                                    Outcome::NoRule,
+                                )
                             };
                             found.push((stop, interface.clone(), fits));
                         }
@@ -172,68 +173,4 @@ impl Walk<'_> {
         };
         choices.iter().map(target).collect()
     }
-}
-
-/// The flow's first packet at a hook, with all but its addresses and ports unknown.
-fn imagine(flow: &NewFlow, hook: Hook) -> Result<Scene> {
-    let Tuple {
-        src,
-        sport,
-        dst,
-        dport,
-    } = flow.tuple;
-    let ipv6 = dst.is_ipv6();
-    let (first_byte, header_len, protocol_at) = if ipv6 { (0x60, 40, 6) } else { (0x45, 20, 9) };
-    let mut bytes = vec![0; header_len];
-    (bytes[0], bytes[protocol_at]) = (first_byte, flow.protocol);
-    bytes.extend([sport, dport].iter().flat_map(|port| port.to_be_bytes()));
-    let mut packet = Packet::new(&bytes, u32::MAX).context("the flow has no IP header")?;
-    packet.write(Span::address(End::Source, ipv6), &octets(src));
-    packet.write(Span::address(End::Destination, ipv6), &octets(dst));
-
-    let reply = Tuple {
-        src: dst,
-        sport: dport,
-        dst: src,
-        dport: sport,
-    };
-    let conntrack = Conntrack::Entry(Connection {
-        info: NEW,
-        status: 0,
-        mark: 0,
-        original: flow.tuple,
-        reply,
-    });
-    let view = View { packet, conntrack };
-    let came_from = if flow.local {
-        Fact::Absent
-    } else {
-        Fact::known_or(flow.arrived_on.clone(), Fact::Unknown)
-    };
-    let going_to = if hook == Hook::Prerouting {
-        Fact::Absent
-    } else {
-        Fact::Unknown
-    };
-    let unknown = if ipv6 {
-        [Span::network(0, 6), Span::network(7, 1)]
-    } else {
-        [Span::network(1, 5), Span::network(8, 1)]
-    };
-    Ok(Scene {
-        place: Place {
-            layer: Layer::Ip,
-            hook,
-        },
-        views: [view.clone(), view],
-        interfaces: [came_from, going_to],
-        ports: [Fact::Unknown, Fact::Unknown],
-        socket: Socket::Unknown,
-        packet_type: libc::PACKET_HOST,
-        local_addresses: flow.local_addresses.clone(),
-        doubts: unknown.map(Rewrite::Payload).into(),
-        tracked_on_entry: &[true],
-        runs_nat_chains: true,
-        death: None,
-    })
 }

@@ -51,6 +51,11 @@ pub struct Scene {
     /// Whether conntrack may have seen it before this hook, and whether it may not.
     pub tracked_on_entry: &'static [bool],
     pub runs_nat_chains: bool,
+    /// They are taken to set any mark, and are not read.
+    pub skips_nat_chains: bool,
+    pub runs_filter_chains: bool,
+    /// The marks and conntrack marks that it may come with. Empty if they are not known.
+    pub entry_marks: Vec<(Bits, Bits)>,
     /// `None` for a packet that is only imagined.
     pub death: Option<Death>,
 }
@@ -136,6 +141,9 @@ impl Scene {
                 () => &[false],
             },
             runs_nat_chains: false,
+            skips_nat_chains: false,
+            runs_filter_chains: true,
+            entry_marks: Vec::new(),
             death: None,
         };
         let translated = match (entry, place.nat_end()) {
@@ -263,18 +271,20 @@ impl Scene {
 
     pub fn entry_states(&self) -> Vec<State> {
         let translated = self.place.nat_end().is_none();
-        let unmarked = |&tracked| State {
-            mark: Bits::UNKNOWN,
-            ct_mark: Bits::UNKNOWN,
-            tracked,
-            has_template: false,
-            translated,
+        let marks = match &self.entry_marks[..] {
+            [] => &[(Bits::UNKNOWN, Bits::UNKNOWN)],
+            marks => marks,
         };
-        self.tracked_on_entry
-            .iter()
-            .map(unmarked)
-            .flat_map(|state| self.futures(state))
-            .collect()
+        let states = self.tracked_on_entry.iter().flat_map(|&tracked| {
+            marks.iter().map(move |&(mark, ct_mark)| State {
+                mark,
+                ct_mark,
+                tracked,
+                has_template: false,
+                translated,
+            })
+        });
+        states.flat_map(|state| self.futures(state)).collect()
     }
 
     /// See [`Bits::futures`].

@@ -16,6 +16,7 @@ use crate::record::Hook;
 pub struct Walked {
     pub culprits: Vec<Stop>,
     pub translations: Vec<Stop>,
+    pub survivors: Vec<State>,
     pub passes: bool,
     pub could_pass: bool,
     pub reroute: Option<Reroute>,
@@ -30,12 +31,33 @@ enum Stage {
 }
 
 impl Walk<'_> {
+    /// NAT chains are the longest by far, and a packet that died after them needs them only for the
+    /// marks that they set. So they are read only if the culprit is in doubt without them.
+    pub fn as_far_as_needed(ruleset: &mut dyn Ruleset, scene: &Scene) -> Result<Walked> {
+        if scene.runs_nat_chains
+            && scene
+                .death
+                .is_some_and(|death| death.translated == Some(true))
+        {
+            let hasty = Scene {
+                skips_nat_chains: true,
+                ..scene.clone()
+            };
+            let walked = Self::until_settled(ruleset, hasty)?;
+            if walked.culprits.is_empty() || walked.culprits.len() == 1 && !walked.passes {
+                return Ok(walked);
+            }
+        }
+        Self::until_settled(ruleset, scene.clone())
+    }
+
     /// Walks the hook. A walk may show that rules changed what it took from the packet at its death;
     /// then it is done again, with that in doubt.
     pub fn until_settled(ruleset: &mut dyn Ruleset, mut scene: Scene) -> Result<Walked> {
         let tables = ruleset.tables();
         let Some(first) = tables.first() else {
             return Ok(Walked {
+                survivors: scene.entry_states(),
                 passes: true,
                 could_pass: true,
                 ..Walked::default()
@@ -76,6 +98,7 @@ impl Walk<'_> {
         Walked {
             culprits,
             translations: self.translations,
+            survivors: survivors.to_vec(),
             passes,
             could_pass: !by_rules && (passes || self.scene.conntrack_refused()),
             reroute: self.reroute,
@@ -152,8 +175,15 @@ impl Walk<'_> {
                 let (mut leaving, mut going_on) = (Vec::new(), states.to_vec());
                 if chains.is_empty() {
                     leaving.clone_from(&going_on);
+                } else if self.scene.skips_nat_chains {
+                    (leaving, self.set_mark) = (self.with_any_marks(states), true);
                 }
-                for tied in chains.chunk_by(|a, b| a.0 == b.0) {
+                let read = if self.scene.skips_nat_chains {
+                    &[]
+                } else {
+                    &chains[..]
+                };
+                for tied in read.chunk_by(|a, b| a.0 == b.0) {
                     let entering = std::mem::take(&mut going_on);
                     for chain in tied.iter().filter(|_| tied.len() > 1) {
                         add(&mut leaving, self.stage(&chain.1, &entering)?);
@@ -194,8 +224,7 @@ fn stages(tables: &[Arc<Table>], scene: &Scene) -> Vec<(i32, Stage)> {
             match chain.kind {
                 ChainKind::Nat if scene.runs_nat_chains => nat_chains.push(stage),
                 ChainKind::Nat => {}
-                // An imagined packet is there to see what NAT does with it.
-                _ if scene.death.is_none() => {}
+                _ if !scene.runs_filter_chains => {}
                 _ => stages.push(stage),
             }
         }
@@ -216,7 +245,7 @@ fn stages(tables: &[Arc<Table>], scene: &Scene) -> Vec<(i32, Stage)> {
     stages
 }
 
-fn is_called(table: &Table, chain: &BaseChain, scene: &Scene) -> bool {
+pub(super) fn is_called(table: &Table, chain: &BaseChain, scene: &Scene) -> bool {
     let on = |side| matches!(scene.interface(side), Fact::Known(device) if chain.devices.contains(&device.name));
     chain.hook == scene.place.hook
         && match scene.place.layer {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::conditions::assuming;
 use super::marks::Bits;
 use super::scene::{Scene, State};
-use super::{Fact, Freed, Ruleset, Stop};
+use super::{Fact, Freed, Jump, Ruleset, Stop};
 use crate::netfilter::model::*;
 use crate::netfilter::{Outcome, Reroute};
 
@@ -17,6 +17,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_VISITS: usize = 2_000_000;
 /// Beyond this many states, what is known of the marks is given up.
 const MAX_STATES: usize = 64;
+/// How many jumps are remembered, to tell whose rules a packet met.
+const MAX_JUMPS: usize = 128;
 
 pub struct Walk<'a> {
     pub ruleset: &'a mut dyn Ruleset,
@@ -30,6 +32,8 @@ pub struct Walk<'a> {
     pub culprits: Vec<(Stop, bool)>,
     /// The NAT rules reached.
     pub translations: Vec<Stop>,
+    /// The rules that accept an imagined packet.
+    pub acceptances: Vec<Stop>,
     /// What the chains crossed may change.
     pub rewrites: Vec<Rewrite>,
     pub uses_conntrack: bool,
@@ -39,6 +43,7 @@ pub struct Walk<'a> {
     /// Whether the rule being run has looked at a mark.
     pub read_marks: bool,
     path: Vec<String>,
+    jumps: Vec<Jump>,
     element: Option<(String, String)>,
     visits: usize,
     /// Reading a set failed in the middle of a test.
@@ -79,6 +84,8 @@ impl<'a> Walk<'a> {
             reroute: None,
             read_marks: false,
             path: Vec::new(),
+            jumps: Vec::new(),
+            acceptances: Vec::new(),
             element: None,
             visits: 0,
             error: None,
@@ -103,7 +110,8 @@ impl<'a> Walk<'a> {
         self.suspect = self
             .scene
             .death
-            .is_some_and(|death| death.freed.allows(table, base));
+            .is_none_or(|death| death.freed.allows(table, base));
+        self.jumps.clear();
         let undecided = self.chain(&base.name, states.to_vec())?;
         let mut passed = std::mem::take(&mut self.accepted);
         if base.drops_by_policy {
@@ -188,7 +196,7 @@ impl<'a> Walk<'a> {
                 .all(|state| progress(state) == progress(&first))
     }
 
-    fn with_any_marks(&self, states: &[State]) -> Vec<State> {
+    pub(super) fn with_any_marks(&self, states: &[State]) -> Vec<State> {
         let mut widened = Vec::new();
         for &state in states {
             add(
@@ -266,8 +274,24 @@ impl<'a> Walk<'a> {
 
     fn end(&mut self, ending: &Ending, state: State, frame: &mut Frame) -> Result<()> {
         let rule = Some(frame.index);
+        if let Ending::Jump(to) | Ending::Goto(to) = ending
+            && self.jumps.len() < MAX_JUMPS
+            && !self.jumps.iter().any(|jump| jump.to == *to)
+        {
+            self.jumps.push(Jump {
+                from: Arc::clone(frame.chain),
+                rule: frame.index,
+                to: to.clone(),
+            });
+        }
         match ending {
-            Ending::Accept => add(&mut self.accepted, [state]),
+            Ending::Accept => {
+                if self.scene.death.is_none() {
+                    self.stop(frame.chain, rule, Outcome::NoRule)
+                        .add_to(&mut self.acceptances);
+                }
+                add(&mut self.accepted, [state]);
+            }
             Ending::Drop => self.dies(frame.chain, rule, Outcome::Drop, state),
             Ending::Reject => self.dies(frame.chain, rule, Outcome::Reject, state),
             Ending::Continue => add(frame.next, [state]),
@@ -335,7 +359,7 @@ impl<'a> Walk<'a> {
     }
 
     fn dies(&mut self, chain: &Arc<Chain>, rule: Option<usize>, outcome: Outcome, state: State) {
-        if self.suspect && self.scene.may_die_in(state) {
+        if self.suspect && (self.scene.death.is_none() || self.scene.may_die_in(state)) {
             self.culprits
                 .push((self.stop(chain, rule, outcome), state.tracked));
         }
@@ -350,6 +374,7 @@ impl<'a> Walk<'a> {
             outcome,
             path: self.path.clone(),
             element: self.element.clone(),
+            jumps: self.jumps.clone(),
         }
     }
 }

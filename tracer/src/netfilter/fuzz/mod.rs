@@ -103,10 +103,10 @@ pub fn legacy(input: &[u8]) -> Vec<String> {
 }
 
 /// A ruleset held whole in memory.
-struct Fixed {
-    table: Arc<Table>,
-    chains: Vec<Arc<Chain>>,
-    sets: FxHashMap<String, Arc<Set>>,
+pub(super) struct Fixed {
+    pub table: Arc<Table>,
+    pub chains: Vec<Arc<Chain>>,
+    pub sets: FxHashMap<String, Arc<Set>>,
 }
 
 impl Fixed {
@@ -127,15 +127,7 @@ impl Fixed {
         for chain in self.chains.clone() {
             for index in 0..chain.rules.len() {
                 let (table, chain) = (Arc::clone(&self.table), Arc::clone(&chain));
-                let stop = Stop {
-                    hook: Hook::Output,
-                    table,
-                    chain,
-                    rule: Some(index),
-                    outcome: Outcome::Drop,
-                    path: Vec::new(),
-                    element: None,
-                };
+                let stop = Stop::new(Hook::Output, table, chain, Some(index), Outcome::Drop);
                 texts.extend(describe(&mut self, &stop).rule);
             }
         }

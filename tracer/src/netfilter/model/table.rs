@@ -98,6 +98,11 @@ impl Family {
 }
 
 impl Chain {
+    /// The kernel names the chain of a `jump { ... }` itself, and lets nothing be added to it.
+    pub fn is_anonymous(name: &str) -> bool {
+        name.starts_with("__chain")
+    }
+
     pub fn new(name: String, rules: Vec<Rule>) -> Self {
         let mut rewrites = Vec::new();
         let mut uses_conntrack = false;

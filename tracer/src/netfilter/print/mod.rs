@@ -32,10 +32,12 @@ pub fn rule(table: &Table, chain: &str, rule: &Rule, names: &mut dyn Names) -> (
     (backend, nft::rule(rule, table.family, names))
 }
 
-/// The policy of a base chain that drops.
-pub fn policy(table: &Table, chain: &str) -> String {
+pub fn policy(table: &Table, chain: &str, drops: bool) -> String {
+    let verdict = if drops { "drop" } else { "accept" };
     match table.backend {
-        Backend::Nftables => "policy drop".into(),
-        Backend::IptablesNft | Backend::IptablesLegacy => format!("-P {chain} DROP"),
+        Backend::Nftables => format!("policy {verdict}"),
+        Backend::IptablesNft | Backend::IptablesLegacy => {
+            format!("-P {chain} {}", verdict.to_uppercase())
+        }
     }
 }
