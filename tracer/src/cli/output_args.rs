@@ -17,6 +17,7 @@ use crate::output::files::{CaptureFile, Existing, Rotation, Target};
 pub enum Mode {
     Tui,
     Text,
+    Findings,
     Json,
     None,
 }

@@ -23,7 +23,7 @@ pub struct GroupId(u64);
 impl GroupId {
     /// Failures belong together when one change would end them all: they share the cause and the
     /// thing at fault, which is a name, a server, a rule or a place.
-    pub(super) fn of(event: &Event) -> Self {
+    pub fn of(event: &Event) -> Self {
         let mut key = DefaultHasher::new();
         let cause = event.cause_id();
         cause.hash(&mut key);

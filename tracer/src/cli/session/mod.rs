@@ -1,6 +1,7 @@
 //! Everywhere that the records of one run go: files, stdout or the TUI, and metrics.
 
 mod live;
+mod repeats;
 mod stream;
 mod thinner;
 
@@ -49,6 +50,7 @@ impl Session {
             files: args.open_files()?,
             screen: match mode {
                 Mode::Text => Screen::Stream(Stream::text(pace, args.stack)?.into()),
+                Mode::Findings => Screen::Stream(Stream::findings(pace, args.stack)?.into()),
                 Mode::Json => Screen::Stream(Stream::json(pace)?.into()),
                 Mode::Tui => Screen::Tui(Tui::new(pace)),
                 Mode::None => Screen::None,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::Pace;
+use super::repeats::Repeats;
 use crate::output::outlet::Outlet;
 use crate::output::text::{EventText, Ink, wants_colour};
 use crate::record::Record;
@@ -19,6 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub struct Stream {
     /// Absent for JSON.
     text: Option<EventText>,
+    /// Only when each finding is to be shown once.
+    repeats: Option<Repeats>,
     out: Out,
     first_node: Option<String>,
     /// The records that found the queue full, and the failures that they stood for.
@@ -45,6 +48,13 @@ impl Stream {
         })
     }
 
+    pub fn findings(pace: Pace, stacks: bool) -> Result<Self> {
+        Ok(Self {
+            repeats: Some(Repeats::default()),
+            ..Self::text(pace, stacks)?
+        })
+    }
+
     pub fn json(pace: Pace) -> Result<Self> {
         let out = match pace {
             Pace::Live => Out::Queued(Outlet::new(io::stdout(), QUEUE_BYTES)?),
@@ -52,6 +62,7 @@ impl Stream {
         };
         Ok(Self {
             text: None,
+            repeats: None,
             out,
             first_node: None,
             not_shown: 0,
@@ -71,6 +82,11 @@ impl Stream {
     }
 
     pub fn write(&mut self, line: &Line) -> Result<()> {
+        if let (Some(repeats), Record::Event(event)) = (&mut self.repeats, &line.record)
+            && !repeats.is_news(event)
+        {
+            return Ok(());
+        }
         if let (Some(text), Some(node)) = (&mut self.text, line.record.node()) {
             text.nodes |= self.first_node.get_or_insert_with(|| node.to_owned()) != node;
         }
