@@ -94,6 +94,10 @@ impl FilterArgs {
         }
     }
 
+    pub fn since(&self) -> Option<jiff::Timestamp> {
+        self.since.as_ref()?.time()
+    }
+
     /// The filter for a live run.
     pub fn filter(&self) -> Filter {
         let filter = self.replay_filter();

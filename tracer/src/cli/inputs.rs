@@ -1,6 +1,6 @@
 //! The captures that `read` and `report` are given, as one stream.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::ValueHint;
+use jiff::Timestamp;
 
 use super::progress::Progress;
 use super::{FilterArgs, UsageError};
@@ -17,11 +18,13 @@ use crate::text::counted;
 
 /// Damaged lines past this many are only counted.
 const MAX_WARNINGS: u64 = 20;
+/// Where dnsdrop.service and the DaemonSet write.
+const SERVICE_CAPTURES: &str = "/var/log/dnsdrop";
 
 #[derive(Debug, clap::Args)]
 pub struct InputArgs {
-    /// Captures in JSON Lines, plain or gzipped; - is stdin
-    #[arg(required = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    /// Captures in JSON Lines, plain or gzipped; - is stdin [default: those of dnsdrop.service]
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
     #[command(flatten)]
     filter: FilterArgs,
@@ -45,7 +48,11 @@ impl InputArgs {
     pub fn open(&self, unknowns: Unknowns) -> Result<Inputs> {
         let mut progress = Progress::default();
         let (mut readers, mut identities) = (Vec::new(), Vec::new());
-        for path in &self.files {
+        let files = match &self.files[..] {
+            [] => captures_in(Path::new(SERVICE_CAPTURES), self.filter.since())?,
+            files => files.to_vec(),
+        };
+        for path in &files {
             let (name, file) = open_file(path)?;
             let metadata = file.metadata()?;
             if metadata.is_dir() {
@@ -80,6 +87,43 @@ impl InputArgs {
             unknown: 0,
         })
     }
+}
+
+/// The captures in a service's folder that may hold something from `since` on, oldest first.
+fn captures_in(folder: &Path, since: Option<Timestamp>) -> Result<Vec<PathBuf>> {
+    let name = folder.display();
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            bail!("cannot read {name}: the service's captures are private, so use sudo")
+        }
+        entries => Some(entries.map_err(|error| anyhow!("cannot read {name}: {error}"))?),
+    };
+    let mut captures: Vec<_> = (entries.into_iter().flatten())
+        .filter_map(|entry| {
+            let path = entry.ok()?.path();
+            let (file_name, metadata) = (path.file_name()?.to_str()?, path.metadata().ok()?);
+            let is_capture = [".jsonl", ".jsonl.gz"]
+                .iter()
+                .any(|end| file_name.ends_with(end));
+            let written = Timestamp::try_from(metadata.modified().ok()?).ok()?;
+            (is_capture && metadata.is_file() && metadata.len() > 0).then_some((written, path))
+        })
+        .collect();
+    captures.sort();
+    let Some(&(last, _)) = captures.last() else {
+        bail!(UsageError::new(format!(
+            "name a capture FILE: there is none in {name}, where `systemctl enable --now dnsdrop` would keep one"
+        )));
+    };
+    // An empty report would read as if all had been well.
+    if let Some(since) = since.filter(|since| last < *since) {
+        bail!(
+            "nothing has been recorded since {since:.0}: the last capture in {name} ends at {last:.0}; see `systemctl status dnsdrop`"
+        );
+    }
+    captures.retain(|(written, _)| since.is_none_or(|since| *written >= since));
+    Ok(captures.into_iter().map(|(_, path)| path).collect())
 }
 
 fn open_file(path: &Path) -> Result<(String, File)> {
@@ -169,5 +213,45 @@ impl Iterator for Inputs {
         }
         self.sum_up();
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_segments_written_since_then_are_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let found = |since: Option<i64>| captures_in(folder.path(), since.map(at));
+        assert!(
+            found(None)
+                .unwrap_err()
+                .to_string()
+                .contains("systemctl enable")
+        );
+        for (name, second) in [
+            ("c.000001.jsonl", 100),
+            ("c.000002.jsonl.gz", 200),
+            ("c.jsonl", 300),
+            ("notes.txt", 300),
+        ] {
+            let path = folder.path().join(name);
+            fs::write(&path, "{}").unwrap();
+            File::open(path)
+                .unwrap()
+                .set_modified(at(second).into())
+                .unwrap();
+        }
+        assert_eq!(found(None).unwrap().len(), 3);
+        let wanted = ["c.000002.jsonl.gz", "c.jsonl"].map(|name| folder.path().join(name));
+        assert_eq!(found(Some(150)).unwrap(), wanted);
+        assert!(
+            found(Some(301))
+                .unwrap_err()
+                .to_string()
+                .contains("nothing has been recorded")
+        );
     }
 }

@@ -57,6 +57,14 @@ impl Contents {
             copyright.as_bytes(),
             0o644,
         )?;
+        for (name, place, mode) in [
+            ("dnsdrop.service", "usr/lib/systemd/system", 0o644),
+            ("postinst", "DEBIAN", 0o755),
+            ("prerm", "DEBIAN", 0o755),
+        ] {
+            let text = fs::read(root().join("deploy/systemd").join(name))?;
+            put(&top.join(place).join(name), &text, mode)?;
+        }
         let page = share.join("man/man1/dnsdrop.1");
         self.put_printed(&["man"], &page)?;
         Command::new("gzip").arg("-9n").arg(page).run()?;

@@ -13,6 +13,14 @@ use crate::setup::apt;
 use crate::shell::{Run, as_root};
 
 pub fn run_demo_from(packages: &Packages) -> Result<()> {
+    let listing = Command::new("dpkg-deb")
+        .arg("--contents")
+        .arg(&packages.deb)
+        .read()?;
+    ensure!(
+        listing.contains("/systemd/system/dnsdrop.service") && !listing.contains(".wants/"),
+        "the .deb must carry the service, and leave it off:\n{listing}"
+    );
     let ways = [
         (
             &packages.tarball,
