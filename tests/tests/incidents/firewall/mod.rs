@@ -6,6 +6,7 @@ mod guest;
 mod innocent;
 mod matches;
 mod programs;
+mod real;
 mod rules;
 
 use dnsdrop_tests::{Daemon, Host, Lab, Record, Trace, dns};
