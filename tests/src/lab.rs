@@ -203,9 +203,11 @@ impl Lab {
 
     /// Starts tracing these hosts as JSON, and returns once tracing is live.
     pub fn trace(&self, hosts: &[&Host], arguments: &[&str]) -> Trace {
+        // Without function probes, another test's load could have `sys_exit` taken off.
+        let syscalls = if crate::in_guest() { "auto" } else { "always" };
         Trace::start(
             self.trace_command(hosts)
-                .args(["-o", "json"])
+                .args(["-o", "json", "--syscalls", syscalls])
                 .args(arguments),
         )
     }

@@ -14,7 +14,11 @@ pub mod control {
     pub const PAGE_BASE: u32 = 1;
     /// The [`port_bit`](super::port_bit)s of the ports in the `TUNNEL_PORTS` map.
     pub const TUNNEL_PORTS: u32 = 2;
-    pub const LEN: u32 = 3;
+    /// Whether new lookups are begun. Those that wait are followed to their end either way.
+    pub const FOLLOWING: u32 = 3;
+    /// About how many of this period's pings and handshakes through a VPN have had no reply.
+    pub const VPN_WAITING: u32 = 4;
+    pub const LEN: u32 = 5;
 }
 
 /// Stands for a port in a one-word filter, which rules out most other ports with no lookup.
@@ -46,7 +50,12 @@ pub struct Config {
     pub follow: u32,
     /// The function probes may be armed at some time.
     pub probes: u32,
-    pub _pad: u32,
+    /// What following costs is measured.
+    pub budget: u32,
+    /// A hook other than `sys_exit` gives the results of sends.
+    pub send_hook: u32,
+    /// Packet data can be loaded with no helper (6.17).
+    pub has_direct_loads: u32,
     /// `kfree_skb` has a reason argument (5.17).
     pub has_reason: u32,
     /// `kfree_skb` has a receiving socket argument (6.11).

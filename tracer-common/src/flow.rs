@@ -90,6 +90,27 @@ impl Flow {
     }
 }
 
+/// One peer of a tunnel's program: the key of the `OUTER_FLOWS` map.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct OuterKey {
+    pub remote: Addr,
+    pub netns: u32,
+    pub port: u16,
+    pub remote_port: u16,
+}
+
+/// The UDP datagrams that have crossed an interface, and their payloads' bytes. Not exact: one that
+/// crosses two interfaces of the namespace counts twice.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct OuterTraffic {
+    pub sent: u64,
+    pub received: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+}
+
 /// A NUL-terminated name of a process or an interface.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

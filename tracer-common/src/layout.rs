@@ -90,6 +90,8 @@ layout! {
     socket_type: Bytes("socket.type");
     socket_file: Bytes("socket.file");
     socket_sk: Bytes("socket.sk");
+    message_name: Bytes("msghdr.msg_name");
+    message_name_len: Bytes("msghdr.msg_namelen");
     file_private: Bytes("file.private_data");
     file_cred: Bytes("file.f_cred");
     cred_fsuid: Bytes("cred.fsuid");

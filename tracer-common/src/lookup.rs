@@ -62,6 +62,8 @@ pub mod lookup_flag {
     pub const PING: u32 = 1 << 12;
     /// The reply is in fragments, and the last has not been seen to reach the client.
     pub const PARTIAL_REPLY: u32 = 1 << 13;
+    /// One of its many servers, now in `asked`, replied with an error; no other has replied since.
+    pub const ERROR_REPLY: u32 = 1 << 14;
 }
 
 #[repr(C)]
@@ -109,6 +111,19 @@ impl Lookup {
     pub fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
+}
+
+/// What has befallen a TCP connection that carries queries: a value of the `STREAMS` map.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Stream {
+    /// When the server's reset reached the client.
+    pub reset: u64,
+    /// When data last passed, or died, that may have held a message and was not read.
+    pub unread: u64,
+    /// As in its lookups' `home` and flags.
+    pub netns: u32,
+    pub from_outside: u32,
 }
 
 /// A value of the `PENDING` map.

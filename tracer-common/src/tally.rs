@@ -53,6 +53,35 @@ pub struct Counters {
     pub replies_lost: u64,
     /// Runs that found their working memory in use by a run that they interrupted.
     pub skipped: u64,
+    /// Queries that were passed over in a storm, and have been seen neither to die nor to survive.
+    pub passed_over: u64,
+}
+
+/// A prime, so that the hooks which each packet passes in turn are all timed.
+pub const TIMED_ONE_IN: u64 = 61;
+
+/// The hooks whose cost is measured together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u32)]
+pub enum Metered {
+    /// Those that run for every packet and every send.
+    Following,
+    Syscalls,
+}
+
+impl Metered {
+    pub const COUNT: u32 = 2;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Meter {
+    pub runs: u64,
+    /// The time that one run in [`TIMED_ONE_IN`] has taken, summed.
+    pub timed_ns: u64,
+    pub next_timed: u64,
+    /// When the run that is being timed began.
+    pub started: u64,
 }
 
 /// Each kind of hook has its own working memory and counters on every CPU, since one can interrupt another.

@@ -40,7 +40,7 @@ pub fn mix(hash: u64, value: u64) -> u64 {
 }
 
 #[inline(always)]
-fn digest(address: &Addr) -> u64 {
+pub fn digest(address: &Addr) -> u64 {
     mix(mix(0, address.0[0]), address.0[1])
 }
 

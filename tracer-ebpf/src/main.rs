@@ -10,11 +10,14 @@
 #[macro_use]
 mod settings;
 
+mod call;
 mod conntrack;
 mod fields;
 mod fold;
 mod follow;
+mod framing;
 mod hooks;
+mod meter;
 mod output;
 mod parse;
 mod payload;

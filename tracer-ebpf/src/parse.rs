@@ -10,12 +10,17 @@ use crate::words;
 
 pub const ICMP: u8 = 1;
 pub const ICMPV6: u8 = 58;
-const IPIP: u8 = 4;
-const IPV6: u8 = 41;
-const GRE: u8 = 47;
+pub const IPIP: u8 = 4;
+pub const IPV6: u8 = 41;
+pub const GRE: u8 = 47;
+pub const ESP: u8 = 50;
 const ETHERNET: u32 = 14;
-const ETH_P_TEB: u16 = 0x6558;
+pub const ETH_P_TEB: u16 = 0x6558;
 const EXTENSION_HEADERS: usize = 4;
+/// In the fourth word of a TCP header, as it lies in a packet.
+pub const SYN: u32 = 0x0200;
+pub const RST: u32 = 0x0400;
+const ACK: u32 = 0x1000;
 
 /// What the packet is to a lookup.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,11 +30,55 @@ pub enum Role {
     Query,
     Reply,
     Syn,
-    /// A SYN-ACK or a reset.
-    SynReply,
+    SynAck,
+    Reset,
+    /// A segment with data in which no DNS message has been found.
     TcpData,
+    Echo,
+    EchoReply,
+    /// Of a UDP datagram.
+    LaterFragment,
     IcmpError,
     WireGuard,
+}
+
+impl Role {
+    #[inline(always)]
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::Query | Self::Syn | Self::Echo)
+    }
+}
+
+#[repr(C)]
+pub struct Fragment {
+    pub id: u32,
+    /// Its offset in bytes, with the lowest bit set if more follow. Zero for a whole packet.
+    position: u32,
+    /// The length of the headers that each fragment repeats.
+    header: u32,
+    packet_len: u32,
+}
+
+impl Fragment {
+    #[inline(always)]
+    pub fn exists(&self) -> bool {
+        self.position != 0
+    }
+
+    #[inline(always)]
+    pub fn offset(&self) -> u32 {
+        self.position & !7
+    }
+
+    #[inline(always)]
+    pub fn is_last(&self) -> bool {
+        self.position & 1 == 0
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.packet_len.wrapping_sub(self.header)
+    }
 }
 
 #[repr(C)]
@@ -44,13 +93,20 @@ pub struct Packet {
     /// Where its transport's data starts, and how long that is.
     pub data_at: u32,
     pub data_len: u32,
+    /// Where the DNS message starts in a TCP segment.
+    pub message_at: u32,
+    /// The message's stated length, which may go beyond this packet.
+    pub message_len: u32,
+    pub fragment: Fragment,
+    /// For an echo, only `id`, which is its identifier.
     pub dns: DnsHeader,
+    pub ttl: u8,
     pub icmp_type: u8,
     pub icmp_code: u8,
     pub role: Role,
     /// The start of the transport header, in words.
     transport: [u32; 6],
-    window: Padded<64>,
+    pub window: Padded<64>,
 }
 
 #[repr(C)]
@@ -64,7 +120,7 @@ pub struct DnsHeader {
 
 impl DnsHeader {
     #[inline(always)]
-    fn new(first: u32, second: u32) -> Self {
+    pub fn new(first: u32, second: u32) -> Self {
         Self {
             id: high(first),
             flags: low(first),
@@ -87,12 +143,12 @@ impl DnsHeader {
 
 /// The first and second big-endian halves of a word as it lies in a packet.
 #[inline(always)]
-fn high(word: u32) -> u16 {
+pub fn high(word: u32) -> u16 {
     u16::from_be(word as u16)
 }
 
 #[inline(always)]
-fn low(word: u32) -> u16 {
+pub fn low(word: u32) -> u16 {
     u16::from_be((word >> 16) as u16)
 }
 
@@ -116,19 +172,8 @@ impl Packet {
         true
     }
 
-    /// Reads the DNS header of a TCP segment, which is usually in a page.
     #[inline(always)]
-    pub fn read_tcp_dns(&mut self) -> Role {
-        if self.data_len < 14 {
-            return Role::Other;
-        }
-        self.payload.window(self.data_at + 2, &mut self.window);
-        self.dns = DnsHeader::new(self.word(0), self.word(1));
-        self.dns.role()
-    }
-
-    #[inline(always)]
-    fn word(&self, index: usize) -> u32 {
+    pub fn word(&self, index: usize) -> u32 {
         // SAFETY: callers pass constants below 16, and the window is aligned.
         unsafe { self.window.bytes.as_ptr().cast::<u32>().add(index).read() }
     }
@@ -162,7 +207,7 @@ impl Packet {
         }
         self.payload.window(at, &mut self.window);
         self.at = at;
-        self.role = Role::Other;
+        (self.role, self.fragment.position) = (Role::Other, 0);
         (self.flow.sport, self.flow.dport, self.flow.tunnel) = (0, 0, tunnel::NONE);
         let (header, stated) = match self.window.bytes[0] >> 4 {
             4 => (self.ipv4(), u32::from(low(self.word(0)))),
@@ -178,7 +223,12 @@ impl Packet {
         } else {
             available
         };
-        if header != 0 && len >= header + 4 {
+        self.fragment.packet_len = len;
+        if header == 0 {
+            if self.flow.proto == UDP {
+                self.role = Role::LaterFragment;
+            }
+        } else if len >= header + 4 {
             self.data_at = at + header;
             self.data_len = len - header;
             self.transport();
@@ -189,11 +239,14 @@ impl Packet {
     /// Returns the header's length, or zero for a later fragment, which has no transport header.
     #[inline(always)]
     fn ipv4(&mut self) -> u32 {
-        self.flow.proto = self.window.bytes[9];
+        (self.ttl, self.flow.proto) = (self.window.bytes[8], self.window.bytes[9]);
         self.flow.src = Addr::v4(self.word(3));
         self.flow.dst = Addr::v4(self.word(4));
         let header = u32::from(self.window.bytes[0] & 15) * 4;
-        if low(self.word(1)) & 0x1fff != 0 {
+        let field = u32::from(low(self.word(1)));
+        self.fragment.position = (field & 0x1fff) << 3 | field >> 13 & 1;
+        (self.fragment.id, self.fragment.header) = (high(self.word(1)).into(), header);
+        if field & 0x1fff != 0 {
             0
         } else if header <= 20 {
             self.take_transport(5);
@@ -205,7 +258,7 @@ impl Packet {
 
     #[inline(always)]
     fn ipv6(&mut self) -> u32 {
-        self.flow.proto = self.window.bytes[6];
+        (self.flow.proto, self.ttl) = (self.window.bytes[6], self.window.bytes[7]);
         self.flow.src = self.address6(2);
         self.flow.dst = self.address6(6);
         if is_extension(self.flow.proto) {
@@ -232,8 +285,12 @@ impl Packet {
             self.flow.proto = self.window.bytes[0];
             if proto != FRAGMENT {
                 header += u32::from(self.window.bytes[1]) * 8;
-            } else if low(self.word(0)) & 0xfff8 != 0 {
-                break;
+            } else {
+                self.fragment.position = u32::from(low(self.word(0)) & 0xfff9);
+                (self.fragment.id, self.fragment.header) = (self.word(1), header + 8);
+                if self.fragment.offset() != 0 {
+                    break;
+                }
             }
             header += 8;
         }
@@ -266,10 +323,14 @@ impl Packet {
             }
             proto @ (ICMP | ICMPV6) => {
                 (self.icmp_type, self.icmp_code) = (first as u8, (first >> 8) as u8);
-                if matches!((proto, self.icmp_type), (ICMP, 3 | 11) | (ICMPV6, 1..=3)) {
-                    self.role = Role::IcmpError;
-                    self.skip(8);
-                }
+                self.dns.id = high(self.transport[1]);
+                self.skip(8);
+                self.role = match (proto, self.icmp_type) {
+                    (ICMP, 3 | 11) | (ICMPV6, 1..=3) => Role::IcmpError,
+                    (ICMP, 8) | (ICMPV6, 128) => Role::Echo,
+                    (ICMP, 0) | (ICMPV6, 129) => Role::EchoReply,
+                    _ => Role::Other,
+                };
             }
             _ => {}
         }
@@ -279,6 +340,7 @@ impl Packet {
     fn udp(&mut self) {
         (self.flow.sport, self.flow.dport) = (high(self.transport[0]), low(self.transport[0]));
         self.skip(8);
+        self.message_len = high(self.transport[1]).saturating_sub(8).into();
         let (first, second, len) = (self.transport[2], self.transport[3], self.data_len);
         if len < 12 {
             return;
@@ -302,16 +364,15 @@ impl Packet {
 
     #[inline(always)]
     fn tcp(&mut self) {
-        const SYN: u32 = 0x0200;
-        const RST: u32 = 0x0400;
-        const ACK: u32 = 0x1000;
         (self.flow.sport, self.flow.dport) = (high(self.transport[0]), low(self.transport[0]));
         let word = self.transport[3];
         self.skip((word & 0xf0) >> 2);
         if word & (SYN | ACK | RST) == SYN {
             self.role = Role::Syn;
-        } else if word & (SYN | RST) != 0 {
-            self.role = Role::SynReply;
+        } else if word & RST != 0 {
+            self.role = Role::Reset;
+        } else if word & SYN != 0 {
+            self.role = Role::SynAck;
         } else if self.data_len > 0 {
             self.role = Role::TcpData;
         }
@@ -320,6 +381,6 @@ impl Packet {
 
 /// Hop-by-hop, routing, fragment and destination options.
 #[inline(always)]
-fn is_extension(proto: u8) -> bool {
+pub fn is_extension(proto: u8) -> bool {
     matches!(proto, 0 | 43 | 44 | 60)
 }

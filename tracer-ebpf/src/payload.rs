@@ -53,6 +53,14 @@ impl Payload {
         unsafe { read(into.bytes.as_mut_ptr(), N, self.start + u64::from(at)) };
     }
 
+    /// # Safety
+    /// `len` bytes at `into` must be writable.
+    #[inline(always)]
+    pub unsafe fn copy_linear(&self, at: u32, len: usize, into: *mut u8) {
+        // SAFETY: the caller's promise holds.
+        unsafe { read(into, len, self.start + u64::from(at)) };
+    }
+
     /// Copies up to `N` bytes from offset `at`, and returns how many.
     ///
     /// # Safety

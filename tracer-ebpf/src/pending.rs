@@ -3,10 +3,10 @@
 //! A lookup is keyed by its client's address and port and its DNS id. The server is left out, so
 //! the key survives DNAT and matches a reply from the wrong address. SNAT gives it further keys.
 
-use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::bindings::{BPF_EXIST, BPF_NOEXIST};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap};
-use tracer_common::{Addr, Flow, Pending};
+use tracer_common::{Addr, Flow, Pending, TCP};
 
 use crate::fold::mix;
 use crate::parse::{Packet, Role};
@@ -16,7 +16,7 @@ use crate::parse::{Packet, Role};
 #[map]
 static PENDING: HashMap<u64, Pending> = HashMap::with_max_entries(1, 0);
 
-/// From a lookup's key after SNAT to its own. Entries are left to age out.
+/// To a lookup's key, from its key after SNAT or from that of its fragments. Entries are left to age out.
 #[map]
 static ALIASES: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
 
@@ -27,12 +27,18 @@ pub struct Id(pub u64);
 impl Id {
     #[inline(always)]
     pub fn of(packet: &Packet) -> Self {
-        Self(match packet.role {
-            Role::Syn | Role::SynReply => 1 << 16,
-            // Segments need not start at a message, so a connection has one lookup at a time.
-            Role::TcpData => 2 << 16,
-            _ => packet.dns.id.into(),
-        })
+        match packet.role {
+            Role::Syn | Role::SynAck | Role::Reset => Self::new(TCP, 1 << 16),
+            _ => Self::new(packet.flow.proto, packet.dns.id.into()),
+        }
+    }
+
+    /// Stands for all the lookups of a TCP connection.
+    pub const CONNECTION: Self = Self::new(TCP, 2 << 16);
+
+    #[inline(always)]
+    pub const fn new(proto: u8, id: u32) -> Self {
+        Self((proto as u64) << 32 | id as u64)
     }
 
     #[inline(always)]
@@ -72,6 +78,14 @@ pub fn find(key: u64) -> Option<&'static mut Pending> {
 pub fn insert(pending: &Pending) -> bool {
     PENDING
         .insert(&pending.lookup.key, pending, BPF_NOEXIST.into())
+        .is_ok()
+}
+
+/// False if there was nothing to replace.
+#[inline(always)]
+pub fn replace(pending: &Pending) -> bool {
+    PENDING
+        .insert(&pending.lookup.key, pending, BPF_EXIST.into())
         .is_ok()
 }
 

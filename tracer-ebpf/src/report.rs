@@ -80,7 +80,11 @@ fn describe_socket(scratch: &mut Scratch, skb: Skb) {
 #[inline(never)]
 pub fn send(context: Context, scratch: &Scratch) -> bool {
     let failure = &scratch.failure;
-    let len = offset_of!(Failure, packet) + at_most::<PACKET_BYTES>(failure.captured.into());
+    let len = if failure.has(LATER_FRAGMENT) {
+        size_of::<Failure>()
+    } else {
+        offset_of!(Failure, packet) + at_most::<PACKET_BYTES>(failure.captured.into())
+    };
     let sent = output::send(context, failure, len);
     if failure.flags & SAMPLE == 0 {
         if !sent {

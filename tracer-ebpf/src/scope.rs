@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{HashMap, LruHashMap};
-use tracer_common::{Flow, Name, Place, UDP, control, interface_key, port_bit, routine};
+use tracer_common::{Flow, Name, Place, PortSet, UDP, control, interface_key, port_bit, routine};
 
 use crate::fields::{Device, Skb};
 use crate::parse::{Packet, Role};
@@ -21,6 +21,13 @@ static VPN_INTERFACES: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1024,
 #[map]
 static TUNNEL_PORTS: HashMap<u64, u64> = HashMap::with_max_entries(1024, 0);
 
+/// The watched ports, which the user side fills in, and those that NAT has been seen to make of them.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data")]
+static mut SERVER_PORTS: PortSet = PortSet([0; 8192]);
+
+/// Systems start at 64 or more, and traceroute gives up at 30.
+pub const TRACEROUTE_TTL: u8 = 32;
 const ARPHRD_PPP: u16 = 512;
 /// tun, ovpn, WireGuard and xfrm interfaces have no link layer.
 pub const ARPHRD_NONE: u16 = 0xfffe;
@@ -59,16 +66,59 @@ pub fn has_watched_port(flow: &Flow) -> bool {
 }
 
 #[inline(always)]
+fn server_port_byte(port: u16) -> *mut u8 {
+    (&raw mut SERVER_PORTS)
+        .cast::<u8>()
+        .wrapping_add(usize::from(port >> 3))
+}
+
+#[inline(always)]
+pub fn is_server_port(port: u16) -> bool {
+    // SAFETY: the set has a bit for every port.
+    unsafe { server_port_byte(port).read_volatile() >> (port & 7) & 1 != 0 }
+}
+
+#[inline(always)]
+pub fn has_server_port(flow: &Flow) -> bool {
+    is_server_port(flow.dport) | is_server_port(flow.sport)
+}
+
+#[inline(always)]
+pub fn note_server_port(port: u16) {
+    let byte = server_port_byte(port);
+    // SAFETY: as above. A bit that is lost to another CPU's write is set again at the next query.
+    unsafe { byte.write_volatile(byte.read_volatile() | 1 << (port & 7)) };
+}
+
+/// Whether it is a host's search for its neighbours' services, or a traceroute's probe. Neither
+/// expects to get through.
+#[inline(always)]
+pub fn is_chatter(packet: &Packet, is_for_this_host: bool) -> bool {
+    let is_udp_chatter = match packet.flow.dport {
+        // NetBIOS, SSDP, WS-Discovery, NAT-PMP, mDNS and LLMNR.
+        137 | 138 | 1900 | 3702 | 5351 | 5353 | 5355 => true,
+        33_434..=33_689 => packet.ttl < TRACEROUTE_TTL,
+        _ => false,
+    };
+    packet.flow.proto == UDP && is_udp_chatter || packet.ttl <= 1 && !is_for_this_host
+}
+
+#[inline(always)]
+pub fn may_be_tunnel_port(one: u16, other: u16) -> bool {
+    controlled(control::TUNNEL_PORTS) & (port_bit(one) | port_bit(other)) != 0
+}
+
+#[inline(always)]
 pub fn has_tunnel_port(flow: &Flow, place: &Place) -> bool {
-    controlled(control::TUNNEL_PORTS) & (port_bit(flow.sport) | port_bit(flow.dport)) != 0
-        && (is_tunnel_port(flow.dport, place) || is_tunnel_port(flow.sport, place))
+    let is_noted = |port| is_tunnel_port(port, place.netns, place.cookie);
+    may_be_tunnel_port(flow.sport, flow.dport) && (is_noted(flow.dport) || is_noted(flow.sport))
 }
 
 #[inline(never)]
-fn is_tunnel_port(port: u16, place: &Place) -> bool {
+pub fn is_tunnel_port(port: u16, netns: u32, cookie: u64) -> bool {
     // SAFETY: the value is copied at once.
-    unsafe { TUNNEL_PORTS.get(interface_key(place.netns, port.into())) }
-        .is_some_and(|&cookie| cookie == 0 || cookie == place.cookie)
+    unsafe { TUNNEL_PORTS.get(interface_key(netns, port.into())) }
+        .is_some_and(|&noted| noted == 0 || noted == cookie)
 }
 
 #[inline(always)]

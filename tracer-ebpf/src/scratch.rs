@@ -4,6 +4,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 use tracer_common::{CgroupNames, Counters, Failure, PACKET_BYTES, Pending, Reply, Slot};
 
+use crate::follow::Storms;
 use crate::parse::Packet;
 use crate::scope::TracedCache;
 
@@ -18,13 +19,19 @@ pub struct Scratch {
     pub recent_skb: u64,
     pub recent_id: u64,
     pub recent_lookup: u64,
-    /// The key by which `reply.lookup` was found.
+    pub recent_is_new: u64,
+    /// The keys by which the reply in hand, and `reply.lookup`, were found.
+    pub reply_key: u64,
     pub settled_by: u64,
     /// The cgroups that were last looked for in the map of names.
     pub named_cgroups: [u64; 2],
     pub traced: TracedCache,
     /// The last route that a drop had, its device, and the folding period.
     pub route: [u64; 3],
+    /// The address and length, in its process, of what a refused call was to send.
+    pub sent_data: u64,
+    pub sent_len: u64,
+    pub storms: Storms,
     pub packet: Packet,
     pub pending: Pending,
     pub reply: Reply,

@@ -85,11 +85,13 @@ pub struct Mark {
     /// The time of the drop's event, if one was sent and awaits its errno.
     pub event: u64,
     pub thread: u64,
+    /// The address of the socket that it sent on.
+    pub socket: u64,
 }
 
 const MARK_SLOTS: u32 = 4096;
 
-/// Indexed by thread id, since it is read at the end of every system call: a hash would cost more.
+/// Indexed by thread id, since it is read at the end of every send: a hash would cost more.
 #[map]
 static MARKS: Array<Mark> = Array::with_max_entries(MARK_SLOTS, 0);
 

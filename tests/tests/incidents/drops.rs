@@ -1,5 +1,8 @@
 //! What a drop's record says about the packet and its sender.
 
+mod calls;
+mod following;
+
 use std::io::Write;
 use std::process::Command;
 

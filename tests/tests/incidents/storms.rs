@@ -119,6 +119,33 @@ fn a_million_drops_from_both_cores_add_up() {
 }
 
 #[test]
+fn lookups_are_followed_again_as_soon_as_a_storm_ends() {
+    let lab = Lab::new();
+    let (sender, firewall) = firewall(&lab);
+    let _resolver = firewall.answering("10.2.0.53:53", 2);
+    let trace = lab.trace(&[&sender, &firewall], &[]);
+    let socket = sender.udp("0.0.0.0:0");
+    let send = |id| socket.send_to(&dns::query(id, "a.test"), "10.2.0.53:53");
+    // The rule lets the last ten through, with no pause in which the storm could be forgotten.
+    firewall.nft("insert rule ip t c udp dport 53 @th,64,16 >= 20000 accept");
+    (0..20_010).for_each(|id| _ = send(id).unwrap());
+    (0..10).for_each(|_| wait_until("it is answered", || socket.recv(&mut [0; 512]).is_ok()));
+    let capture = trace.stop();
+    let (drops, errors): (Vec<&Record>, Vec<_>) = capture
+        .failures()
+        .into_iter()
+        .partition(|record| record["type"] == "drop");
+    let count = |records: &[&Record]| records.iter().map(|record| record.count()).sum::<u64>();
+    let total = |field: &str| capture.summary()[field].as_u64().unwrap();
+    assert!(count(&drops) + total("skipped") >= 20_000, "{capture:?}");
+    let sender = json!({"process": {"pid": std::process::id()}});
+    assert!(drops.iter().all(|record| record.matches(&sender)));
+    // Only the first to survive, on each CPU, can have been passed over.
+    assert!(count(&errors) >= 8, "{capture:?}");
+    assert!(count(&errors) + total("not_followed") >= 10, "{capture:?}");
+}
+
+#[test]
 fn a_flood_of_destinations_folds_coarsely_and_still_counts() {
     let lab = Lab::new();
     let (sender, firewall) = firewall(&lab);

@@ -12,7 +12,7 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_user};
 pub use net::{Device, Dst, Neighbour, Net, Sock};
 pub use probe::ProbeRegs;
 pub use skb::Skb;
-pub use task::{CgroupNode, File, Regs, Task};
+pub use task::{CgroupNode, File, OpenSocket, Regs, Task};
 
 /// A pointer whose type the verifier knows, so loading through it needs no helper.
 ///
@@ -64,6 +64,19 @@ pub fn peek<T: Copy>(address: u64, offset: u32) -> T {
             source as _,
         );
         value.assume_init()
+    }
+}
+
+/// Reads a word of packet data with no helper. Since 6.17 the verifier allows that, and has a fault
+/// read as zero.
+#[inline(always)]
+pub fn load_direct(data: u64, offset: usize) -> u32 {
+    // SAFETY: a kernel that does not guard the load refuses the program.
+    unsafe {
+        (data as *const u8)
+            .add(offset)
+            .cast::<u32>()
+            .read_volatile()
     }
 }
 

@@ -156,6 +156,25 @@ impl Dst {
         peek(self.0, offset!(dst_dev))
     }
 
+    /// Whether it leads to this host, and whether to a subnet's broadcast address.
+    #[inline(always)]
+    pub fn local_and_broadcast(self, v4: bool) -> (bool, bool) {
+        /// `RTCF_LOCAL`, and `RTF_LOCAL` too.
+        const LOCAL: u32 = 0x8000_0000;
+        const RTCF_BROADCAST: u32 = 0x1000_0000;
+        let offset = if v4 {
+            offset!(route4_flags)
+        } else {
+            offset!(route6_flags)
+        };
+        let flags: u32 = if offset == ABSENT || self.device() == 0 {
+            0
+        } else {
+            peek(self.0, offset)
+        };
+        (flags & LOCAL != 0, v4 && flags & RTCF_BROADCAST != 0)
+    }
+
     #[inline(always)]
     pub fn describe(self, v4: bool, route: &mut Route) {
         let device = self.device();
@@ -199,6 +218,11 @@ impl Neighbour {
 pub struct Sock(pub Typed);
 
 impl Sock {
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0.address()
+    }
+
     /// The address of the namespace of the socket at `address`; zero if that cannot be read.
     #[inline(always)]
     pub fn net_at(address: u64) -> u64 {

@@ -197,45 +197,46 @@ impl File {
     pub fn socket(self) -> Option<OpenSocket> {
         let socket: u64 = peek(self.0, offset!(file_private));
         // Only a socket's private data points back at the file from this offset.
-        (self.0 != 0 && peek::<u64>(socket, offset!(socket_file)) == self.0).then(|| OpenSocket {
-            socket,
-            sock: peek(socket, offset!(socket_sk)),
-        })
+        (self.0 != 0 && peek::<u64>(socket, offset!(socket_file)) == self.0)
+            .then(|| OpenSocket::of_socket(socket))
     }
 }
 
-/// A socket reached through a descriptor.
+/// The address of the `struct sock` that a call is made on.
 #[derive(Clone, Copy)]
-pub struct OpenSocket {
-    socket: u64,
-    sock: u64,
-}
+pub struct OpenSocket(pub u64);
 
 impl OpenSocket {
+    /// From the address of a `struct socket`.
+    #[inline(always)]
+    pub fn of_socket(socket: u64) -> Self {
+        Self(peek(socket, offset!(socket_sk)))
+    }
+
     #[inline(always)]
     pub fn family(self) -> u16 {
-        peek(self.sock, offset!(sk_family))
+        peek(self.0, offset!(sk_family))
     }
 
     /// One of `SOCK_*`.
     #[inline(always)]
     pub fn kind(self) -> u16 {
-        peek(self.socket, offset!(socket_type))
+        peek(peek(self.0, offset!(sk_socket)), offset!(socket_type))
     }
 
     #[inline(always)]
     pub fn locate(self, place: &mut Place) {
-        Net::locate_at(peek(self.sock, offset!(sk_net)), place);
+        Net::locate_at(peek(self.0, offset!(sk_net)), place);
     }
 
     /// The address and port that it is connected to.
     #[inline(always)]
     pub fn peer(self, v6: bool) -> (Addr, u16) {
         let address = match offset!(sk_daddr6) {
-            offset if v6 && offset != ABSENT => peek(self.sock, offset),
-            _ => Addr::v4(peek(self.sock, offset!(sk_daddr))),
+            offset if v6 && offset != ABSENT => peek(self.0, offset),
+            _ => Addr::v4(peek(self.0, offset!(sk_daddr))),
         };
-        (address, u16::from_be(peek(self.sock, offset!(sk_dport))))
+        (address, u16::from_be(peek(self.0, offset!(sk_dport))))
     }
 }
 

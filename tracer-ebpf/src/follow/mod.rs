@@ -1,16 +1,23 @@
-//! Following queries and TCP handshakes from interface to interface.
+//! Following queries, TCP handshakes and pings from interface to interface.
 
+pub mod fragments;
+mod glance;
+mod outer;
 mod query;
 mod reply;
+mod storm;
+pub mod stream;
+
+pub use glance::may_matter;
+pub use storm::Storms;
+
+use tracer_common::{Place, UDP};
 
 use crate::fields::{Device, Skb};
 use crate::output::Context;
 use crate::parse::Role;
-use crate::scope::{is_traced, is_watched};
+use crate::scope::{has_server_port, is_server_port, is_traced, may_be_tunnel_port};
 use crate::scratch::Scratch;
-
-/// The longest TCP segment that is taken for a query whose port NAT has changed.
-const SHORT_SEGMENT: u32 = 512;
 
 /// How a packet meets an interface.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +29,15 @@ pub enum Way {
     Queued,
 }
 
-/// Looks at a packet whose IP header is at `start`. Most are of no interest, and end here.
+impl Way {
+    /// Stands for one direction through one interface.
+    #[inline(always)]
+    fn crossing(self, place: &Place) -> u64 {
+        u64::from(place.netns) << 32 ^ u64::from(place.ifindex) << 2 ^ self as u64
+    }
+}
+
+/// Looks at a packet whose IP header is at `start`.
 #[inline(always)]
 pub fn sighting(
     context: Context,
@@ -32,23 +47,22 @@ pub fn sighting(
     start: u64,
     way: Way,
 ) {
-    scratch.packet.payload.set(skb, start);
-    if scratch.packet.parse(0) && scratch.packet.role != Role::Other {
-        examine(context, scratch, skb, device, way);
+    let packet = &mut scratch.packet;
+    packet.payload.set(skb, start);
+    if !packet.parse(0) {
+        return;
     }
-}
-
-#[inline(always)]
-fn examine(context: Context, scratch: &mut Scratch, skb: Skb, device: Device, way: Way) {
-    let packet = &scratch.packet;
-    let is_query = match packet.role {
-        Role::Query | Role::Syn => true,
-        Role::Reply | Role::SynReply | Role::IcmpError => false,
-        Role::TcpData if is_watched(packet.flow.dport) => true,
-        Role::TcpData if is_watched(packet.flow.sport) => false,
-        Role::TcpData if packet.data_len <= SHORT_SEGMENT => true,
-        _ => return,
-    };
+    if way != Way::Queued
+        && packet.flow.proto == UDP
+        && may_be_tunnel_port(packet.flow.sport, packet.flow.dport)
+    {
+        outer::count(packet, device, way);
+    }
+    match packet.role {
+        Role::Other | Role::WireGuard => return,
+        Role::TcpData if !has_server_port(&packet.flow) => return,
+        _ => {}
+    }
     let Some(net) = device.net() else { return };
     // The new entry's `home` holds the place for both.
     let place = &mut scratch.pending.lookup.home;
@@ -56,13 +70,20 @@ fn examine(context: Context, scratch: &mut Scratch, skb: Skb, device: Device, wa
     if !is_traced(place, &mut scratch.traced) {
         return;
     }
-    if is_query {
-        query::seen(scratch, skb, way);
-    } else if way == Way::Queued {
+    if packet.role == Role::TcpData {
+        packet.find_message();
+    }
+    match packet.role {
+        role if role.is_request() => query::seen(scratch, skb, device, way),
         // A reply counts once it moves.
-    } else if scratch.packet.role != Role::IcmpError {
-        reply::seen(context, scratch, device, way);
-    } else if way == Way::Arriving {
-        reply::icmp_error(&mut scratch.packet);
+        _ if way == Way::Queued => {}
+        Role::IcmpError if way == Way::Arriving => reply::icmp_error(packet),
+        Role::IcmpError => {}
+        role => {
+            if role == Role::Reset && is_server_port(packet.flow.sport) {
+                stream::reset(&packet.flow, place.netns, way == Way::Arriving);
+            }
+            reply::seen(context, scratch, device, way);
+        }
     }
 }

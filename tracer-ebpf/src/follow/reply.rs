@@ -4,14 +4,17 @@ use core::mem::offset_of;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use tracer_common::lookup_flag::*;
-use tracer_common::{Flow, Lookup, PACKET_BYTES, Pending, QUERY_BYTES, Reply, kind};
+use tracer_common::{Flow, Lookup, PACKET_BYTES, Pending, QUERY_BYTES, Reply, control, kind};
 
-use super::Way;
+use super::query::set_vpn_waiting;
+use super::{Way, fragments, stream};
 use crate::fields::{Device, at_most};
+use crate::framing::{MESSAGES, PREFIX, message_room};
 use crate::output::{self, Context, now};
 use crate::parse::{Packet, Role};
 use crate::pending::{self, Id};
 use crate::scratch::{self, Scratch};
+use crate::settings::controlled;
 use crate::words;
 
 const NETKIT: u32 = u32::from_le_bytes(*b"netk");
@@ -19,37 +22,80 @@ const DNS_REPLY: u16 = 0x8000;
 
 #[inline(always)]
 pub fn seen(context: Context, scratch: &mut Scratch, device: Device, way: Way) {
-    let packet = &mut scratch.packet;
-    let key = Id::of(packet).reply_key(&packet.flow);
-    let Some(pending) = pending::find(key) else {
+    let mut unread = scratch.packet.data_len;
+    if scratch.packet.role != Role::TcpData {
+        for index in 1..=MESSAGES {
+            message_seen(context, scratch, device, way);
+            if !scratch.packet.is_tcp_message() {
+                return;
+            }
+            if index == MESSAGES || !scratch.packet.next_message() {
+                break;
+            }
+        }
+        unread = scratch.packet.unread();
+    }
+    if unread > PREFIX {
+        stream::note_unread(stream::key_of_reply(&scratch.packet.flow));
+    }
+}
+
+#[inline(never)]
+fn message_seen(context: Context, scratch: &mut Scratch, device: Device, way: Way) {
+    let (packet, here) = (&scratch.packet, &scratch.pending.lookup.home);
+    scratch.reply_key = if packet.role == Role::LaterFragment {
+        fragments::reply_key(packet)
+    } else {
+        Id::of(packet).reply_key(&packet.flow)
+    };
+    let is_whole = !packet.fragment.exists()
+        || packet.role == Role::EchoReply
+        || fragments::completes(packet, way.crossing(here));
+    let Some(pending) = pending::find(scratch.reply_key) else {
         return;
     };
     let lookup = &mut pending.lookup;
-    let is_message = match packet.role {
-        Role::TcpData => packet.read_tcp_dns() == Role::Reply,
-        role => role == Role::Reply,
-    };
-    (lookup.reply_header, lookup.reply_answers) = if is_message {
-        (packet.dns.flags, packet.dns.answers)
-    } else {
-        (DNS_REPLY, 1)
-    };
-    (lookup.replied, lookup.reply_len) = (now(), packet.data_len);
+    lookup.replied = now();
+    lookup.flags &= !(REPLY_TAKEN | PARTIAL_REPLY | RESET);
+    if packet.role == Role::Reply {
+        (lookup.reply_header, lookup.reply_answers) = (packet.dns.flags, packet.dns.answers);
+        lookup.reply_len = packet.message_len;
+        if packet.fragment.exists() {
+            pending::alias(fragments::reply_key(packet), lookup.key);
+        }
+    } else if packet.role != Role::LaterFragment {
+        (lookup.reply_header, lookup.reply_answers) = (DNS_REPLY, 1);
+    }
 
     let arriving = way == Way::Arriving;
-    let home = scratch.pending.lookup.home.netns == lookup.home.netns
-        && arriving != lookup.has(FROM_OUTSIDE);
-    if !home {
+    let is_home = here.netns == lookup.home.netns && arriving != lookup.has(FROM_OUTSIDE);
+    let reset = if packet.role == Role::Reset { RESET } else { 0 };
+    if is_home && !is_from_server(&packet.flow, lookup) {
+        lookup.flags |= WRONG_SOURCE;
+        if packet.role != Role::LaterFragment {
+            (lookup.reply_from, lookup.reply_port) = (packet.flow.src, packet.flow.sport);
+        }
+    } else if !is_whole {
+        lookup.flags |= REPLY_SEEN | PARTIAL_REPLY;
+    } else if !is_home {
+        lookup.flags |= REPLY_SEEN;
         // A netkit device can redirect a packet while sending it.
-        let taken = arriving || device.kind_begins() == NETKIT;
-        lookup.flags =
-            lookup.flags & !REPLY_TAKEN | REPLY_SEEN | if taken { REPLY_TAKEN } else { 0 };
-    } else if !is_from_server(&packet.flow, lookup) {
-        lookup.flags = lookup.flags & !REPLY_TAKEN | WRONG_SOURCE;
-        (lookup.reply_from, lookup.reply_port) = (packet.flow.src, packet.flow.sport);
+        if arriving || device.kind_begins() == NETKIT {
+            lookup.flags |= REPLY_TAKEN | reset;
+        }
     } else {
-        let has_question = is_message && packet.dns.questions == 1;
-        settle(context, scratch, pending, key, has_question);
+        lookup.flags = lookup.flags & !ERROR_REPLY | reset;
+        if lookup.has(MANY_SERVERS) {
+            words::copy(&mut lookup.asked.dst, &packet.flow.src);
+        }
+        if lookup.has(MANY_SERVERS) && !matches!(lookup.reply_header & 15, 0 | 3) {
+            // The client waits for its other servers.
+            lookup.flags |= ERROR_REPLY;
+        } else if lookup.flags & (RESET | VPN) != RESET {
+            settle(context, scratch, pending);
+        }
+        // Else the sweep takes it. The kernel sends a reset before it drops the SYN, and that drop
+        // says more.
     }
 }
 
@@ -58,25 +104,17 @@ fn is_from_server(reply: &Flow, lookup: &Lookup) -> bool {
     reply.src == lookup.asked.dst || reply.src == lookup.first_dst || lookup.has(MANY_SERVERS)
 }
 
-#[inline(never)]
-fn settle(
-    context: Context,
-    scratch: &mut Scratch,
-    pending: &Pending,
-    key: u64,
-    has_question: bool,
-) {
+#[inline(always)]
+fn settle(context: Context, scratch: &mut Scratch, pending: &Pending) {
     let (reply, packet) = (&mut scratch.reply, &scratch.packet);
     reply.kind = kind::REPLY;
     words::copy(&mut reply.lookup, &pending.lookup);
-    if reply.lookup.has(MANY_SERVERS) {
-        words::copy(&mut reply.lookup.asked.dst, &packet.flow.src);
-    }
     let into = reply.packet.as_mut_ptr();
     // SAFETY: `packet` has the size of either, and more of the scratch memory follows it.
     unsafe {
-        if has_question {
-            reply.lookup.captured = packet.payload.copy::<PACKET_BYTES>(packet.at, into);
+        if packet.role == Role::Reply && packet.dns.questions == 1 {
+            reply.lookup.captured =
+                packet.capture::<PACKET_BYTES, { message_room(PACKET_BYTES) }>(into);
         } else {
             bpf_probe_read_kernel(
                 into.cast(),
@@ -88,7 +126,10 @@ fn settle(
     if !pending::claim(reply.lookup.key) {
         return;
     }
-    scratch.settled_by = key;
+    scratch.settled_by = scratch.reply_key;
+    if reply.lookup.has(VPN) {
+        set_vpn_waiting(controlled(control::VPN_WAITING).saturating_sub(1));
+    }
     let len = offset_of!(Reply, packet) + at_most::<PACKET_BYTES>(reply.lookup.captured.into());
     if !output::send(context, reply, len) {
         scratch::count(scratch.slot, |counters| counters.replies_lost += 1);
@@ -99,7 +140,7 @@ fn settle(
 #[inline(never)]
 pub fn icmp_error(packet: &mut Packet) {
     let (from, icmp_type, icmp_code) = (packet.flow.src, packet.icmp_type, packet.icmp_code);
-    if !packet.parse(packet.data_at) || !matches!(packet.role, Role::Query | Role::Syn) {
+    if !packet.parse(packet.data_at) || !packet.role.is_request() {
         return;
     }
     let Some(Pending { lookup, .. }) = pending::find(Id::of(packet).query_key(&packet.flow)) else {

@@ -1,14 +1,16 @@
 //! `kfree_skb`: the kernel discards a packet.
 
 use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::failure_flag::*;
-use tracer_common::{Lookup, Slot, TCP, control, tunnel};
+use tracer_common::{Failure, Lookup, QUERY_BYTES, Slot, TCP, UDP, control, tunnel};
 
 use crate::fields::{Device, Dst, Net, Skb, Sock, Typed};
+use crate::follow::{Storms, fragments, stream};
 use crate::output::Context;
-use crate::parse::Role;
+use crate::parse::{ESP, Packet, Role};
 use crate::pending::{self, Id};
 use crate::scratch::{self, Scratch};
 use crate::settings::controlled;
@@ -56,11 +58,18 @@ pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: u64)
     if !scratch.packet.parse(0) {
         words::clear(&mut scratch.packet.flow);
         (scratch.packet.role, scratch.packet.at) = (Role::Other, 0);
+        scratch.packet.ttl = u8::MAX;
     }
     if !is_located && !locate_by_lookup(scratch) {
         return;
     }
     scratch.failure.iif = skb.iif();
+    if enabled!(follow)
+        && scratch.packet.role == Role::TcpData
+        && scope::has_server_port(&scratch.packet.flow)
+    {
+        scratch.packet.find_message();
+    }
     if !(in_scope(scratch, skb, on_vpn) && sift(scratch, skb)) {
         return scratch::count(scratch.slot, |counters| counters.out_of_scope += 1);
     }
@@ -70,19 +79,43 @@ pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: u64)
     scratch.failure.lookup.key = 0;
     if enabled!(follow) && scratch.failure.flags & ROUTINE == 0 {
         scratch.recent_skb = skb.address();
-        settle_lookup(scratch);
-        if scratch.failure.iif == 0 && skb.socket().is_some() {
-            mark_syscall(0);
+        if !storms(scratch).is_some_and(|storms| storms.has_passed_over(skb, &scratch.packet)) {
+            settle_lookup(scratch);
+        }
+        // TCP retransmits instead of telling its sender.
+        if scratch.failure.iif == 0 && scratch.packet.flow.proto != TCP {
+            mark_syscall(skb, 0);
         }
     }
     let route = routed_device(scratch, skb);
-    if !fold::admit(scratch, route) {
+    let admitted = fold::admit(scratch, route);
+    if let Some(storms) = storms(scratch)
+        && storms.is_last(skb, &scratch.packet)
+        && scratch.failure.flags & ROUTINE == 0
+    {
+        storms.died(!admitted);
+    }
+    if !admitted {
         return;
     }
     report::describe_drop(context, scratch, skb);
-    if report::send(context, scratch) && enabled!(follow) && scratch.failure.flags & IN_SYSCALL != 0
+    if report::send(context, scratch)
+        && enabled!(follow)
+        && scratch.failure.flags & IN_SYSCALL != 0
+        && scratch.packet.flow.proto != TCP
     {
-        mark_syscall(scratch.failure.time);
+        mark_syscall(skb, scratch.failure.time);
+    }
+}
+
+/// This CPU's storms, if the packet could be part of one.
+#[inline(always)]
+fn storms(scratch: &Scratch) -> Option<&'static mut Storms> {
+    let packet = &scratch.packet;
+    if enabled!(follow) && packet.role == Role::Query && packet.flow.proto == UDP {
+        scratch::of_packet_hooks().map(|hooks| &mut hooks.storms)
+    } else {
+        None
     }
 }
 
@@ -132,22 +165,42 @@ fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool) -> bool {
     if packet.role == Role::WireGuard {
         scratch.failure.flags |= WIREGUARD_OUTER;
     }
-    if !enabled!(ports_only) && scope::has_tunnel_port(&packet.flow, &scratch.failure.place) {
+    if !enabled!(ports_only)
+        && (packet.flow.proto == ESP
+            || scope::has_tunnel_port(&packet.flow, &scratch.failure.place))
+    {
         scratch.failure.flags |= TUNNEL_OUTER;
         return true;
     }
-    if !enabled!(ports_only)
+    let is_wide = !enabled!(ports_only)
         && (enabled!(all)
             || on_vpn
             || in_tunnel
             || packet.role == Role::WireGuard
             || scope::came_by_vpn(scratch.failure.iif, &scratch.failure.place)
-            || is_routed_to_vpn(skb))
-    {
+            || is_routed_to_vpn(skb));
+    if is_wide {
+        let route = skb.dst().map(|dst| dst.local_and_broadcast(skb.is_ipv4()));
+        let (is_local, is_broadcast) = route.unwrap_or((true, false));
+        if is_broadcast {
+            // Before routing, a ping to a subnet's broadcast address looks like any other.
+            if packet.role == Role::Echo {
+                pending::claim(Id::of(packet).query_key(&packet.flow));
+            }
+            scratch.failure.flags |= ROUTINE;
+            return true;
+        }
+        if !scope::is_chatter(packet, is_local) {
+            return true;
+        }
+    } else if packet.flow.proto != TCP && packet.role == Role::Other && !enabled!(ports_only) {
+        return false;
+    }
+    if was_watched(scratch, skb) {
         return true;
     }
-    (packet.flow.proto == TCP || packet.role != Role::Other || enabled!(ports_only))
-        && was_watched(scratch, skb)
+    scratch.failure.flags |= ROUTINE;
+    is_wide
 }
 
 #[inline(always)]
@@ -182,17 +235,33 @@ fn was_watched(scratch: &mut Scratch, skb: Skb) -> bool {
     if conntrack::undo_nat(skb, before) && scope::has_watched_port(before) {
         return true;
     }
-    let (id, flow) = (Id::of(&scratch.packet), &scratch.packet.flow);
-    enabled!(follow)
-        && (pending::find(id.query_key(flow)).is_some()
-            || pending::find(id.reply_key(flow)).is_some())
+    if !enabled!(follow) {
+        return false;
+    }
+    let (query, reply) = keys(&scratch.packet);
+    pending::find(query).is_some()
+        || pending::find(reply).is_some()
+        || scratch.packet.role == Role::LaterFragment
+            && scratch::of_packet_hooks().is_some_and(|hooks| hooks.settled_by == reply)
+}
+
+/// The keys of the packet's lookup, if it is a request and if it is a reply.
+#[inline(always)]
+fn keys(packet: &Packet) -> (u64, u64) {
+    if packet.role == Role::LaterFragment {
+        return (fragments::query_key(packet), fragments::reply_key(packet));
+    }
+    let id = Id::of(packet);
+    (id.query_key(&packet.flow), id.reply_key(&packet.flow))
 }
 
 /// False for a routine free, unless `--all` asks for those too.
 #[inline(always)]
 fn sift(scratch: &mut Scratch, skb: Skb) -> bool {
     let failure = &mut scratch.failure;
-    if !scope::is_routine(skb, &scratch.packet, failure.reason, failure.location) {
+    if failure.flags & ROUTINE == 0
+        && !scope::is_routine(skb, &scratch.packet, failure.reason, failure.location)
+    {
         return true;
     }
     failure.flags |= ROUTINE;
@@ -200,58 +269,76 @@ fn sift(scratch: &mut Scratch, skb: Skb) -> bool {
 }
 
 /// Ends the lookup that this packet belongs to, and copies it into the event.
-#[inline(always)]
+#[inline(never)]
 fn settle_lookup(scratch: &mut Scratch) {
     let (packet, failure) = (&scratch.packet, &mut scratch.failure);
-    let id = Id::of(packet);
-    if matches!(packet.role, Role::Query | Role::Syn | Role::TcpData)
-        && take(id.query_key(&packet.flow), &mut failure.lookup)
-    {
-        return;
+    match packet.role {
+        Role::Other | Role::IcmpError | Role::WireGuard => return,
+        Role::TcpData => return stream::note_unread(stream::key_of_reply(&packet.flow)),
+        _ => {}
     }
-    if matches!(packet.role, Role::Query | Role::Syn) {
+    let (query_key, reply_key) = keys(packet);
+    let Some(hooks) = scratch::of_packet_hooks() else {
+        return;
+    };
+    let mut found = None;
+    if packet.role.is_request() || packet.role == Role::LaterFragment {
+        found = pending::find(query_key);
+    }
+    if found.is_some() {
+        // It was the request.
+    } else if packet.role.is_request() {
         // It may have died between SNAT and the next interface.
-        if let Some(hooks) = scratch::of_packet_hooks()
-            && hooks.recent_skb == scratch.recent_skb
-            && hooks.recent_id == id.0
+        if hooks.recent_skb == scratch.recent_skb
+            && hooks.recent_id == Id::of(packet).0
             && failure.iif != 0
         {
-            take(hooks.recent_lookup, &mut failure.lookup);
+            found = pending::get(hooks.recent_lookup);
         }
-        return;
-    }
-    if !matches!(packet.role, Role::Reply | Role::SynReply | Role::TcpData) {
-        return;
-    }
-    let key = id.reply_key(&packet.flow);
-    if take(key, &mut failure.lookup) {
+    } else if let Some(pending) = pending::find(reply_key) {
         failure.flags |= REPLY;
-    } else if let Some(hooks) = scratch::of_packet_hooks()
-        && (hooks.settled_by == key || hooks.reply.lookup.key == key)
+        found = Some(pending);
+    } else if (hooks.settled_by == reply_key || hooks.reply.lookup.key == reply_key)
         && hooks.settled_by != 0
         && !scope::found_no_socket(failure.reason, failure.location)
     {
         // It reached the client's namespace a moment ago, and died inside. (If its socket had closed,
         // the client was no longer waiting, and the answer stands.)
         hooks.settled_by = 0;
-        words::copy(&mut failure.lookup, &hooks.reply.lookup);
         failure.flags |= REPLY | AFTER_REPLY;
+        return attach(
+            failure,
+            packet,
+            &hooks.reply.lookup,
+            hooks.reply.packet.as_ptr(),
+        );
+    }
+    if let Some(pending) = found {
+        attach(failure, packet, &pending.lookup, pending.query.as_ptr());
+        pending::claim(failure.lookup.key);
+        // The connection's other queries are held up by this drop, and are no failures of their own.
+        if failure.lookup.stream != 0 {
+            stream::note_unread(failure.lookup.stream);
+        }
     }
 }
 
 #[inline(always)]
-fn take(key: u64, into: &mut Lookup) -> bool {
-    let Some(pending) = pending::find(key) else {
-        return false;
-    };
-    words::copy(into, &pending.lookup);
-    pending::claim(into.key);
-    true
+fn attach(failure: &mut Failure, packet: &Packet, lookup: &Lookup, query: *const u8) {
+    words::copy(&mut failure.lookup, lookup);
+    if packet.role == Role::LaterFragment {
+        failure.flags |= LATER_FRAGMENT;
+        let into = failure.query.as_mut_ptr();
+        // SAFETY: the destination has that size.
+        unsafe { bpf_probe_read_kernel(into.cast(), QUERY_BYTES as u32, query.cast()) };
+    }
 }
 
 #[inline(always)]
-fn mark_syscall(event: u64) {
-    if let Some((mark, thread)) = sender::mark() {
-        (mark.thread, mark.event) = (thread, event);
+fn mark_syscall(skb: Skb, event: u64) {
+    if let Some(socket) = skb.socket()
+        && let Some((mark, thread)) = sender::mark()
+    {
+        (mark.thread, mark.socket, mark.event) = (thread, socket.address(), event);
     }
 }

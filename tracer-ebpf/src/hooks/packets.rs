@@ -3,55 +3,53 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use tracer_common::Slot;
+use tracer_common::{Metered, Slot};
 
 use crate::fields::{Device, Neighbour, Skb, Typed};
-use crate::follow::{Way, sighting};
-use crate::{scope, scratch};
+use crate::follow::{Way, may_matter, sighting};
+use crate::{meter, scope, scratch};
 
 const VLAN_TAG: u64 = 4;
 
 #[btf_tracepoint(function = "net_dev_start_xmit")]
 pub fn on_transmit(context: BtfTracePointContext) -> i32 {
-    if let Some(skb) = Typed::new(context.arg(0)).map(Skb)
-        && let Some(device) = Typed::new(context.arg(1)).map(Device)
-        && skb.is_ip()
-    {
-        scratch::with(Slot::Packet, |scratch| {
-            sighting(
-                context.as_ptr(),
-                scratch,
-                skb,
-                device,
-                skb.network_header(),
-                Way::Leaving,
-            );
-        });
-    }
-    0
+    meter::run(Metered::Following, || {
+        if let Some(skb) = Typed::new(context.arg(0)).map(Skb)
+            && skb.is_ip()
+            && may_matter(skb, skb.network_header())
+            && let Some(device) = Typed::new(context.arg(1)).map(Device)
+        {
+            scratch::with(Slot::Packet, |scratch| {
+                let start = skb.network_header();
+                sighting(context.as_ptr(), scratch, skb, device, start, Way::Leaving);
+            });
+        }
+    })
 }
 
 #[btf_tracepoint(function = "netif_receive_skb")]
 pub fn on_receive(context: BtfTracePointContext) -> i32 {
-    let Some(skb) = Typed::new(context.arg(0)).map(Skb) else {
-        return 0;
-    };
-    // The network header is marked only after this tracepoint.
-    let start = match skb.data() {
-        data if skb.is_ip() => data,
-        data if skb.is_tagged() => data + VLAN_TAG,
-        _ => return 0,
-    };
-    let Some(device) = skb.current_device() else {
-        return 0;
-    };
-    if scope::is_vpn(device.hardware(), || device.name()) {
-        scope::note_vpn_interface(device);
-    }
-    scratch::with(Slot::Packet, |scratch| {
-        sighting(context.as_ptr(), scratch, skb, device, start, Way::Arriving)
-    });
-    0
+    meter::run(Metered::Following, || {
+        let Some(skb) = Typed::new(context.arg(0)).map(Skb) else {
+            return;
+        };
+        // The network header is marked only after this tracepoint.
+        let start = match skb.data() {
+            data if skb.is_ip() => data,
+            data if skb.is_tagged() => data + VLAN_TAG,
+            _ => return,
+        };
+        if may_matter(skb, start)
+            && let Some(device) = skb.current_device()
+        {
+            if scope::is_vpn(device.hardware(), || device.name()) {
+                scope::note_vpn_interface(device);
+            }
+            scratch::with(Slot::Packet, |scratch| {
+                sighting(context.as_ptr(), scratch, skb, device, start, Way::Arriving)
+            });
+        }
+    })
 }
 
 /// A packet that waits for ARP leaves, or dies, in a softirq. This is the last moment at which its

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::print;
-use crate::kernel::probes::Probes;
-use crate::kernel::{self, Abilities, Capability, Kernel, Options, Tracepoint};
+use crate::kernel::probes::{ProbeMode, Probes};
+use crate::kernel::{self, Abilities, Capability, Hook, Kernel, Options};
 use crate::node;
 use crate::text::safe;
 
@@ -31,6 +31,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let options = Options {
         some_namespaces: true,
         max_pending: 1,
+        probes: ProbeMode::Auto,
         buffer_size: 4096,
         ..Options::default()
     };
@@ -73,17 +74,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn kernel_features(kernel: &Kernel) -> Vec<Line> {
-    let hook = |feature, hook: Tracepoint| {
+    let hook = |feature, hook: Hook| {
         let why = kernel
             .hooks
             .refusal(hook)
             .unwrap_or("the kernel refused the hooks that it depends on");
         (feature, (!kernel.hooks.has(hook)).then(|| why.to_owned()))
     };
-    let wireguard = kernel
-        .hooks
-        .refusal(Tracepoint::WIREGUARD)
-        .map(str::to_owned);
+    let wireguard = kernel.hooks.refusal(Hook::WIREGUARD).map(str::to_owned);
     vec![
         needs(
             "drop reasons",
@@ -97,10 +95,19 @@ fn kernel_features(kernel: &Kernel) -> Vec<Line> {
         ),
         hook(
             "timeouts and DNS errors (per-packet tracepoints)",
-            Tracepoint::RECEIVE,
+            Hook::RECEIVE,
         ),
-        hook("socket errors and errnos (sys_exit)", Tracepoint::SYSCALLS),
-        hook("senders that wait for ARP", Tracepoint::NEIGHBOURS),
+        needs(
+            "socket errors and errnos",
+            kernel.hooks.has_errnos(),
+            kernel.hooks.refusal(Hook::SYSCALLS).unwrap_or_default(),
+        ),
+        needs(
+            "every refused connect, however busy the machine",
+            kernel.hooks.has(Hook::UDP_CONNECT),
+            "needs function probes and Linux 5.15; without them some are missed above about 50,000 system calls a second, unless --syscalls always is given",
+        ),
+        hook("senders that wait for ARP", Hook::NEIGHBOURS),
         (
             "inbound WireGuard refusals, once its module is loaded",
             wireguard,

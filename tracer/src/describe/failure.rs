@@ -131,9 +131,8 @@ impl Describer {
             Some((errno @ 1.., syscall)) => {
                 (event.errno, event.syscall) = (Some(errno_name(errno)), syscall_name(syscall))
             }
-            // Without the system call hook it is inferred: this is what a netfilter drop returns.
-            None if self.scope.drops_only
-                && by_netfilter
+            // Where no hook saw the result it is inferred: this is what a netfilter drop returns.
+            None if by_netfilter
                 && failure.has(IN_SYSCALL)
                 && failure.flow.proto != TCP
                 && failure.inner_at == 0 =>

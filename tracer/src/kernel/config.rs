@@ -8,9 +8,10 @@ use bytemuck::Zeroable;
 use tracer_common::{Config, NamePattern, PortSet, RoutineRange, Syscalls};
 
 use super::btf::Types;
-use super::probes::{ProbeMode, check_kprobes};
+use super::hooks::Calls;
+use super::probes::ProbeMode;
 use super::reasons::class_of_function;
-use super::{Symbols, Transport};
+use super::{Budget, Symbols, SyscallMode, Transport};
 
 const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
 
@@ -28,6 +29,8 @@ pub struct Options {
     /// Attach the hooks that run for healthy packets and calls too.
     pub follow: bool,
     pub probes: ProbeMode,
+    pub syscalls: SyscallMode,
+    pub budget: Option<Budget>,
     /// Trace only the namespaces given to [`NodeTables::trace`](super::NodeTables::trace).
     pub some_namespaces: bool,
 }
@@ -44,6 +47,8 @@ impl Default for Options {
             all: false,
             follow: true,
             probes: ProbeMode::Never,
+            syscalls: SyscallMode::Auto,
+            budget: None,
             some_namespaces: false,
         }
     }
@@ -76,7 +81,7 @@ pub fn watched_ports(options: &Options) -> PortSet {
     set
 }
 
-pub fn build(options: &Options, types: &Types, symbols: &Symbols) -> Config {
+pub fn build(options: &Options, calls: Calls, types: &Types, symbols: &Symbols) -> Config {
     let arguments = types.tracepoint_arguments("kfree_skb").unwrap_or(0);
     let page_struct = types.size("page").filter(|size| size.is_power_of_two());
     let mut config = Config {
@@ -94,13 +99,16 @@ pub fn build(options: &Options, types: &Types, symbols: &Symbols) -> Config {
         ports_only: options.ports_only.into(),
         all: options.all.into(),
         follow: options.follow.into(),
-        probes: (options.probes != ProbeMode::Never && check_kprobes().is_ok()).into(),
-        has_reason: (arguments >= 3).into(),
-        has_socket: (arguments >= 4).into(),
-        has_task_regs: types
-            .enumerator("bpf_func_id", "BPF_FUNC_task_pt_regs")
+        probes: calls.may_probe.into(),
+        budget: options.budget.is_some().into(),
+        send_hook: calls.uses_send_tracepoint().into(),
+        has_direct_loads: types
+            .enumerator("bpf_struct_walk_result", "WALK_PTR_UNTRUSTED")
             .is_some()
             .into(),
+        has_reason: (arguments >= 3).into(),
+        has_socket: (arguments >= 4).into(),
+        has_task_regs: calls.has_task_regs.into(),
         pid_namespace: Abilities::nested_pid_namespace().unwrap_or(0),
         cgroup_v1_offset: cgroup_v1_offset(types).map_or(0, |offset| offset + 1),
         page_shift: page_struct.map_or(0, |size| (super::sys::page_size() / size).ilog2()),

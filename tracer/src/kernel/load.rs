@@ -1,15 +1,16 @@
 //! Fits the embedded object to this kernel, and loads it.
 
 use anyhow::{Context, Result};
-use aya::{Btf, EbpfLoader, include_bytes_aligned};
+use aya::{EbpfLoader, include_bytes_aligned};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use tracer_common::ABSENT;
 
-use super::btf::Types;
-use super::hooks::wireguard_is_loaded;
+use super::btf::{Targets, Types};
+use super::hooks::{Calls, wireguard_is_loaded};
+use super::probes::{ProbeMode, check_kprobes};
 use super::tables::Plain;
 use super::{
-    Abilities, Buffer, Hooks, Names, NodeTables, Options, Reasons, Symbols, Tables, Tracepoint,
+    Abilities, Buffer, Hook, Hooks, Names, NodeTables, Options, Reasons, Symbols, Tables,
     Transport, config, requirements, sys,
 };
 
@@ -32,15 +33,28 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
 
     let symbols = std::thread::spawn(Symbols::load);
+    // It parses the kernel's BTF, wanted or not. Each parsed copy is large, so one exists at a time.
+    let mut loader = EbpfLoader::new();
+    loader.btf(None);
+    sys::release_freed_memory();
+
     let types = Types::load()?;
+    let targets = Targets::find(&types);
     let symbols = symbols.join().unwrap_or_default();
     let mut layout = types.layout()?;
     if !cookies {
         layout.net_cookie = ABSENT;
     }
-    let config = config::build(options, &types, &symbols);
+    let calls = Calls {
+        mode: options.syscalls,
+        may_probe: options.probes != ProbeMode::Never && check_kprobes().is_ok(),
+        has_task_regs: types
+            .enumerator("bpf_func_id", "BPF_FUNC_task_pt_regs")
+            .is_some(),
+        has_send_tracepoint: targets.has(Hook::SENDS),
+    };
+    let config = config::build(options, calls, &types, &symbols);
     let reasons = Reasons::new((config.has_reason != 0).then_some(&types));
-    // Each parsed copy of BTF is large, so only one exists at a time.
     drop(types);
     sys::release_freed_memory();
 
@@ -59,12 +73,18 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     } else {
         0
     };
-    let ebpf = EbpfLoader::new()
-        .btf(None)
-        .override_global("CONFIG", &Plain(config), true)
-        .override_global("LAYOUT", &Plain(layout), true)
-        .override_global("WATCHED_PORTS", &Plain(config::watched_ports(options)), true)
-        .override_global("REASON_CLASSES", &Plain(reasons.classes()), true)
+    let (constants, layout) = (Plain(config), Plain(layout));
+    let (ports, classes) = (
+        Plain(config::watched_ports(options)),
+        Plain(reasons.classes()),
+    );
+    // Moved, so that it may borrow what was made after it.
+    let mut ebpf = { loader }
+        .override_global("CONFIG", &constants, true)
+        .override_global("LAYOUT", &layout, true)
+        .override_global("WATCHED_PORTS", &ports, true)
+        .override_global("SERVER_PORTS", &ports, true)
+        .override_global("REASON_CLASSES", &classes, true)
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("RING", ring)
         .map_max_entries("PENDING", pending)
@@ -72,26 +92,26 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
         .load(OBJECT)
         .context("cannot create the kernel's tables (dnsdrop needs Linux 5.8 or later, and the bpf system call allowed)")?;
 
-    let mut hooks = Hooks::new(ebpf);
-    let btf = Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
-    if let Err(error) = hooks.calibrate(config.seed, &btf) {
+    let tables = Tables::take(&mut ebpf)?;
+    let mut hooks = Hooks::new(
+        ebpf,
+        tables.share_control()?,
+        targets,
+        calls,
+        options.budget,
+    );
+    let mut wanted = vec![Hook::CALIBRATE, Hook::DROPS];
+    if options.follow {
+        wanted.extend([Hook::RECEIVE, Hook::TRANSMIT, Hook::NEIGHBOURS]);
+        wanted.extend(calls.first_choice());
+        wanted.extend(wireguard_is_loaded().then_some(Hook::WIREGUARD));
+    }
+    hooks.load(&wanted)?;
+    if let Err(error) = hooks.calibrate(config.seed) {
         log::debug!("cannot calibrate: {error:#}");
     }
-    let mut wanted = vec![Tracepoint::DROPS];
-    if options.follow {
-        wanted.extend([
-            Tracepoint::SYSCALLS,
-            Tracepoint::RECEIVE,
-            Tracepoint::TRANSMIT,
-            Tracepoint::NEIGHBOURS,
-        ]);
-        wanted.extend(wireguard_is_loaded().then_some(Tracepoint::WIREGUARD));
-    }
-    hooks.load_all(&wanted, &btf)?;
-    drop(btf);
     sys::release_freed_memory();
 
-    let tables = Tables::take(&mut hooks.ebpf)?;
     let abilities = Abilities {
         drop_reasons: config.has_reason != 0,
         paged_data: tables.is_calibrated(),

@@ -1,6 +1,7 @@
 //! Loads the kernel programs, and turns what they send and count into plain values.
 
 mod btf;
+mod budget;
 mod buffer;
 pub mod clock;
 mod config;
@@ -10,14 +11,16 @@ mod load;
 pub mod probes;
 mod reasons;
 mod requirements;
+mod schedule;
 mod symbols;
 pub mod sys;
 mod tables;
 
+pub use budget::{Budget, Pacer};
 pub use buffer::{Buffer, Transport};
 pub use config::{Abilities, Options};
 pub use events::KernelEvent;
-pub use hooks::{Hooks, Tracepoint};
+pub use hooks::{Hook, Hooks, SyscallMode};
 pub use load::{Kernel, load};
 pub use reasons::Reasons;
 pub use requirements::{Capability, check_requirements, release};

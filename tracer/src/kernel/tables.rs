@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, IterableMap, Map, MapData, MapError, PerCpuArray};
 use tracer_common::{
-    CgroupNames, Counters, Group, Pending, Slot, control, interface_key, port_bit, until_nul,
+    CgroupNames, Counters, Group, Lookup, Meter, Metered, OuterKey, OuterTraffic, Pending, Slot,
+    Stream, control, interface_key, port_bit, until_nul,
 };
 
 use super::sys::each_entry;
@@ -28,12 +29,6 @@ pub(super) fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &st
     })
 }
 
-/// A second handle on an array, for another thread.
-fn share(array: &Array<MapData, u64>) -> Result<Array<MapData, u64>> {
-    let descriptor = array.map().fd().as_fd().try_clone_to_owned()?;
-    Ok(Map::Array(MapData::from_fd(descriptor)?).try_into()?)
-}
-
 type Table<V> = HashMap<MapData, u64, Plain<V>>;
 
 fn each<V: bytemuck::Pod>(table: &Table<V>, each: impl FnMut(u64, &V)) -> Result<()> {
@@ -46,6 +41,8 @@ pub struct Tables {
     counters: PerCpuArray<MapData, Plain<Counters>>,
     groups: [Table<Group>; 2],
     pending: Table<Pending>,
+    streams: Table<Stream>,
+    meters: PerCpuArray<MapData, Plain<Meter>>,
     epoch: u64,
 }
 
@@ -56,8 +53,16 @@ impl Tables {
             counters: take(ebpf, "COUNTERS")?,
             groups: [take(ebpf, "GROUPS")?, take(ebpf, "COARSE")?],
             pending: take(ebpf, "PENDING")?,
+            streams: take(ebpf, "STREAMS")?,
+            meters: take(ebpf, "METERS")?,
             epoch: 0,
         })
+    }
+
+    /// A second handle on `CONTROL`.
+    pub(super) fn share_control(&self) -> Result<Array<MapData, u64>> {
+        let descriptor = self.control.map().fd().as_fd().try_clone_to_owned()?;
+        Ok(Map::Array(MapData::from_fd(descriptor)?).try_into()?)
     }
 
     pub(super) fn is_calibrated(&self) -> bool {
@@ -69,6 +74,7 @@ impl Tables {
     /// Begins the next folding period.
     pub fn advance_epoch(&mut self) -> Result<()> {
         self.epoch += 1;
+        self.control.set(control::VPN_WAITING, 0, 0)?;
         Ok(self.control.set(control::EPOCH, self.epoch, 0)?)
     }
 
@@ -93,6 +99,26 @@ impl Tables {
         each(&self.pending, |_, pending| visit(pending))
     }
 
+    pub(super) fn has_pending(&self) -> Result<bool> {
+        Ok(self.pending.keys().next().transpose()?.is_some())
+    }
+
+    /// What has befallen the TCP connection of a query.
+    pub fn stream(&self, lookup: &Lookup) -> Option<Stream> {
+        let key = Some(lookup.stream).filter(|&key| key != 0)?;
+        self.streams.get(&key, 0).ok().map(|Plain(stream)| stream)
+    }
+
+    /// The sums over all CPUs.
+    pub(super) fn meter(&self, which: Metered) -> Result<Meter> {
+        let mut sum = Meter::default();
+        for Plain(meter) in self.meters.get(&(which as u32), 0)?.iter() {
+            sum.runs += meter.runs;
+            sum.timed_ns += meter.timed_ns;
+        }
+        Ok(sum)
+    }
+
     /// Takes a lookup out. False if a reply or a drop was first.
     pub fn claim(&mut self, key: u64) -> bool {
         self.pending.remove(&key).is_ok()
@@ -108,6 +134,7 @@ impl Tables {
                 sum.not_followed += counters.not_followed;
                 sum.replies_lost += counters.replies_lost;
                 sum.skipped += counters.skipped;
+                sum.passed_over += counters.passed_over;
             }
         }
         Ok(sum)
@@ -120,6 +147,7 @@ pub struct NodeTables {
     vpn_interfaces: HashMap<MapData, u64, u64>,
     tunnel_ports: HashMap<MapData, u64, u64>,
     control: Array<MapData, u64>,
+    outer_flows: HashMap<MapData, Plain<OuterKey>, Plain<OuterTraffic>>,
     cgroups: Table<CgroupNames>,
 }
 
@@ -127,9 +155,10 @@ impl NodeTables {
     pub(super) fn take(ebpf: &mut Ebpf, tables: &Tables) -> Result<Self> {
         Ok(Self {
             tunnel_ports: take(ebpf, "TUNNEL_PORTS")?,
-            control: share(&tables.control)?,
+            control: tables.share_control()?,
             traced: take(ebpf, "TRACED")?,
             vpn_interfaces: take(ebpf, "VPN_INTERFACES")?,
+            outer_flows: take(ebpf, "OUTER_FLOWS")?,
             cgroups: take(ebpf, "CGROUPS")?,
         })
     }
@@ -163,6 +192,14 @@ impl NodeTables {
     pub fn forget_tunnel_port(&mut self, inode: u32, port: u16) {
         let _ = self.tunnel_ports.remove(&interface_key(inode, port.into()));
         self.publish_tunnel_ports();
+    }
+
+    /// The UDP traffic of the noted ports, by peer. Nothing is counted in a budget's gaps.
+    pub fn each_outer_flow(&self, mut visit: impl FnMut(&OuterKey, &OuterTraffic)) {
+        // An eviction makes the walk start over, so it is bounded.
+        for (key, traffic) in self.outer_flows.iter().take(2048).flatten() {
+            visit(&key.0, &traffic.0);
+        }
     }
 
     fn publish_tunnel_ports(&mut self) {

@@ -4,10 +4,12 @@ use std::sync::mpsc::{SyncSender, TrySendError};
 use std::time::Duration;
 
 use anyhow::Result;
+use tracer_common::lookup_flag::{REPLY_TAKEN, RESET};
+use tracer_common::{Lookup, Pending, failure_flag, kind};
 
 use super::intake::Intake;
 use super::queue::{Figures, Job};
-use crate::kernel::{Buffer, Hooks, Tables, Tracepoint, clock};
+use crate::kernel::{Buffer, Hook, Hooks, KernelEvent, Pacer, Tables, clock};
 use crate::lookups::{MILLISECOND, SECOND};
 use crate::record::Totals;
 use crate::resolver::Setups;
@@ -21,6 +23,8 @@ const FOLDING_PERIOD: u64 = 850 * MILLISECOND;
 const IDLE_REST: u64 = 450 * MILLISECOND;
 /// Time for programs that read the old period's number to finish.
 const GRACE: Duration = Duration::from_millis(15);
+/// The flags word of a DNS reply with no error.
+const PLAIN_REPLY: u16 = 0x8000;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -38,6 +42,7 @@ pub struct Capture {
     buffer: Buffer,
     tables: Tables,
     intake: Intake,
+    pacer: Pacer,
     settings: Settings,
     jobs: SyncSender<Job>,
     next_fold: u64,
@@ -61,12 +66,8 @@ impl Capture {
     ) -> Self {
         let now = clock::now();
         Self {
-            intake: Intake::new(
-                now,
-                settings.clone(),
-                hooks.has(Tracepoint::SYSCALLS),
-                jobs.clone(),
-            ),
+            intake: Intake::new(now, settings.clone(), hooks.has_errnos(), jobs.clone()),
+            pacer: Pacer::new(&hooks),
             hooks,
             buffer,
             tables,
@@ -108,7 +109,19 @@ impl Capture {
     }
 
     fn drain(&mut self) -> bool {
-        self.buffer.drain(|event| self.intake.event(event))
+        let started = self.pacer.has_budget().then(clock::thread_cpu);
+        let mut failed = false;
+        let behind = self.buffer.drain(|event| {
+            failed |= is_failure(&event);
+            self.intake.event(event);
+        });
+        if failed {
+            self.pacer.failed();
+        }
+        if let Some(started) = started {
+            self.pacer.charge(clock::thread_cpu() - started);
+        }
+        behind
     }
 
     async fn tick(&mut self) -> Result<u64> {
@@ -122,6 +135,7 @@ impl Capture {
             self.drain();
             self.intake.release(now);
         }
+        self.pacer.tick(&mut self.hooks, &self.tables)?;
         if now >= self.next_fold {
             self.fold().await?;
             self.next_fold = now + FOLDING_PERIOD;
@@ -131,9 +145,10 @@ impl Capture {
             let figures = self.figures(now)?;
             // The next will do as well.
             let _: Result<_, TrySendError<_>> = self.jobs.try_send(Job::Stats(figures));
-            if self.settings.follow && self.hooks.follow_wireguard() {
-                self.hooks.report_refusals();
+            if self.settings.follow {
+                self.hooks.follow_wireguard()?;
             }
+            self.hooks.report_refusals();
         }
         Ok(if swept {
             self.oldest_pending
@@ -155,8 +170,12 @@ impl Capture {
         let mut due = Vec::new();
         (self.pending, self.oldest_pending) = (0, None);
         self.tables.each_pending(|pending| {
-            tracker.waits(pending, now);
-            if tracker.is_due(&pending.lookup, now) && due.len() < 2048 {
+            let pending = &with_reset(pending, &self.tables);
+            let has_ended = has_ended(&pending.lookup);
+            if !has_ended {
+                tracker.waits(pending, now);
+            }
+            if (has_ended || tracker.is_due(&pending.lookup, now)) && due.len() < 2048 {
                 due.push(*pending);
             } else {
                 self.pending += 1;
@@ -172,14 +191,22 @@ impl Capture {
             self.note_skipped_runs(now);
         }
         due.sort_by_key(|pending| pending.lookup.started);
-        for pending in due
-            .iter()
-            .filter(|pending| self.tables.claim(pending.lookup.key))
-        {
-            // A skipped run may have been its reply's.
-            if pending.lookup.started < self.skipped.1 {
+        for pending in &due {
+            let lookup = &pending.lookup;
+            if !self.tables.claim(lookup.key) {
+                continue;
+            }
+            // Its reply may have been in a skipped run, or in a part of its connection that was not read.
+            let unread = self.tables.stream(lookup).map_or(0, |stream| stream.unread);
+            if has_ended(lookup) {
+                self.intake
+                    .event(KernelEvent::Reply(lookup, pending.query()));
+            } else if lookup.started < self.skipped.1.max(unread) && !lookup.has(REPLY_TAKEN) {
                 self.doubtful += 1;
             } else {
+                if !lookup.has(REPLY_TAKEN) {
+                    self.pacer.failed();
+                }
                 self.intake.tracker.expired(pending, now);
             }
         }
@@ -191,7 +218,7 @@ impl Capture {
     fn note_skipped_runs(&mut self, now: u64) {
         let skipped = self
             .hooks
-            .skipped(|hook| [Tracepoint::RECEIVE, Tracepoint::TRANSMIT].contains(&hook));
+            .skipped(|hook| [Hook::RECEIVE, Hook::TRANSMIT].contains(&hook));
         if skipped > self.skipped.0 {
             self.skipped = (skipped, now);
         }
@@ -236,9 +263,42 @@ impl Capture {
         self.sweep(clock::now())?;
         self.intake.release(u64::MAX);
         self.fold().await?;
+        self.doubtful += self.tables.counters()?.passed_over;
         let figures = self.figures(clock::now())?;
         // If the writer has ended, its own error is the one to report.
         let _ = self.jobs.send(Job::Summary(figures));
         Ok(())
+    }
+}
+
+/// Applies to a query the reset of its connection.
+fn with_reset(pending: &Pending, tables: &Tables) -> Pending {
+    let mut pending = *pending;
+    let lookup = &mut pending.lookup;
+    if let Some(stream) = tables.stream(lookup)
+        && stream.reset > lookup.started
+        && !lookup.has(REPLY_TAKEN)
+    {
+        lookup.flags |= RESET;
+        (lookup.replied, lookup.reply_header) = (stream.reset, PLAIN_REPLY);
+        (lookup.reply_answers, lookup.reply_len) = (0, 0);
+    }
+    pending
+}
+
+/// Whether the kernel has left it for the sweep to report.
+fn has_ended(lookup: &Lookup) -> bool {
+    lookup.has(RESET) && !lookup.has(REPLY_TAKEN)
+}
+
+/// Whether it calls for following every lookup for a while.
+fn is_failure(event: &KernelEvent) -> bool {
+    match event {
+        // Any code but NOERROR and NXDOMAIN.
+        KernelEvent::Reply(lookup, _) => !matches!(lookup.reply_header & 15, 0 | 3),
+        KernelEvent::Failure(failure) => {
+            failure.kind == kind::DROP && !failure.has(failure_flag::ROUTINE)
+        }
+        KernelEvent::Errno(_) => false,
     }
 }

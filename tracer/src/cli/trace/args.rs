@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use crate::cli::client_args::ClientArgs;
 use crate::cli::{FilterArgs, LiveArgs, UsageError, parse_duration};
 use crate::kernel::probes::ProbeMode;
-use crate::kernel::{Options, Transport};
+use crate::kernel::{Budget, Options, SyscallMode, Transport};
 use crate::pods::cluster::ClusterArgs;
 use crate::record::{NetnsInode, Pod};
 
@@ -45,7 +45,15 @@ pub struct TraceArgs {
     #[command(flatten)]
     pub client: ClientArgs,
 
-    /// Function probes on netfilter, where the kernel allows them
+    /// Keep the cost of following lookups within this share of the CPU time in use, by following
+    /// them for only part of the time. Drops are always counted
+    #[arg(long, value_name = "N%", conflicts_with_all = ["drops_only", "command"], help_heading = KERNEL)]
+    pub budget: Option<Budget>,
+    /// The hook on every system call, which sees refused connects where function probes cannot
+    /// [default: always with a command, else auto]
+    #[arg(long, value_enum, help_heading = KERNEL)]
+    pub syscalls: Option<SyscallMode>,
+    /// Function probes, where the kernel allows them
     #[arg(long, value_enum, default_value = "auto", help_heading = KERNEL)]
     pub probes: ProbeMode,
     /// The event transport
@@ -117,6 +125,11 @@ impl TraceArgs {
             all: self.all,
             follow: !self.drops_only,
             probes: self.probes,
+            syscalls: self.syscalls.unwrap_or(match self.command[..] {
+                [] => SyscallMode::Auto,
+                _ => SyscallMode::Always,
+            }),
+            budget: self.budget,
             some_namespaces,
         })
     }

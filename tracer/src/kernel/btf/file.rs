@@ -19,6 +19,7 @@ pub enum Kind {
     /// `const`, `volatile`, `restrict` or a tag.
     Qualifier,
     Prototype,
+    Function,
     Other,
 }
 
@@ -33,8 +34,9 @@ fn shape(info: u32) -> Option<(Kind, usize)> {
         8 => (Kind::Typedef, 0),
         9..=11 | 18 => (Kind::Qualifier, 0),
         13 => (Kind::Prototype, 2 * count),
-        // A forward declaration, a function, a float.
-        7 | 12 | 16 => (Kind::Other, 0),
+        12 => (Kind::Function, 0),
+        // A forward declaration, a float.
+        7 | 16 => (Kind::Other, 0),
         // An integer, a variable, a declaration's tag.
         1 | 14 | 17 => (Kind::Other, 1),
         // An array.
@@ -100,11 +102,10 @@ impl File {
             by_name: Vec::new(),
             base,
         };
-        let ids = (file.first_id()..).take(file.records.len());
-        let mut named: Vec<_> = ids
-            .filter_map(|id| Some((file.get(id)?, id)))
-            .filter(|(found, _)| matches!(found.kind, Kind::Struct | Kind::Enum | Kind::Typedef))
-            .map(|(found, id)| (found.name(), id))
+        let mut named: Vec<_> = file
+            .all()
+            .filter(|(_, found)| matches!(found.kind, Kind::Struct | Kind::Enum | Kind::Typedef))
+            .map(|(id, found)| (found.name(), id))
             .collect();
         named.sort_unstable();
         file.by_name = named.into_iter().map(|(_, id)| id).collect();
@@ -117,6 +118,12 @@ impl File {
             .base
             .as_ref()
             .map_or(0, |base| base.records.len() as u32)
+    }
+
+    /// Its own types, with their ids.
+    pub fn all(&self) -> impl Iterator<Item = (u32, Type<'_>)> {
+        let ids = (self.first_id()..).take(self.records.len());
+        ids.filter_map(|id| Some((id, self.get(id)?)))
     }
 
     pub fn get(&self, id: u32) -> Option<Type<'_>> {

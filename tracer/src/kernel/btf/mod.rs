@@ -1,6 +1,7 @@
 //! The running kernel's description of its own types.
 
 mod file;
+mod targets;
 
 use std::iter::successors;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use anyhow::{Context, Result};
 use tracer_common::{ABSENT, Layout, Measure};
 
 use file::{File, Kind, Type};
+pub use targets::Targets;
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 

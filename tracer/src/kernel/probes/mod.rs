@@ -2,7 +2,6 @@
 //! Attaching and detaching wait on the kernel, and so have a thread of their own.
 
 mod attach;
-mod schedule;
 
 use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -12,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::Hooks;
+use super::schedule::Schedule;
 use attach::Attacher;
-use schedule::Schedule;
 
 /// How often armed probes look for modules that have been loaded since.
 const TICK: Duration = Duration::from_millis(500);
@@ -92,7 +91,7 @@ fn run(attacher: &mut Attacher, mode: ProbeMode, drops: &Receiver<()>) -> Result
             attacher.disarm()?;
         }
         match drops.recv_timeout(if armed { Duration::ZERO } else { Duration::MAX }) {
-            Ok(()) => schedule.dropped(Instant::now()),
+            Ok(()) => schedule.failed(Instant::now()),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }

@@ -1,27 +1,27 @@
-//! When `--probes auto` has the probes armed. Pure: time is an argument.
+//! When failures call for a closer look: armed probes, or following beyond the budget. A failure
+//! that never stops must not keep either on. Pure: time is an argument.
 
 use std::time::{Duration, Instant};
 
 /// How long one arming lasts.
 const SPELL: Duration = Duration::from_secs(10);
-/// The first pause after a spell whose drops did not stop. Each further one is twice as long.
+/// The first pause after a spell whose failures did not stop. Each further one is twice as long.
 const FIRST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
-/// Drops have stopped once there has been none for this long.
+/// Failures have stopped once there has been none for this long.
 const QUIET: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Schedule {
     armed_until: Option<Instant>,
-    last_drop: Option<Instant>,
+    last_failure: Option<Instant>,
     pause: Duration,
 }
 
 impl Schedule {
-    /// Takes note of a netfilter drop.
-    pub fn dropped(&mut self, now: Instant) {
+    pub fn failed(&mut self, now: Instant) {
         let stopped = self
-            .last_drop
+            .last_failure
             .replace(now)
             .is_none_or(|last| now - last >= QUIET);
         if stopped {
@@ -51,7 +51,7 @@ mod tests {
         let begins = |&second: &u64| {
             let now = start + Duration::from_secs(second);
             let before = schedule.is_armed(now);
-            schedule.dropped(now);
+            schedule.failed(now);
             !before && schedule.is_armed(now)
         };
         drops.filter(begins).collect()

@@ -1,0 +1,55 @@
+//! Ruling out a packet by a few of its words, with no hashing and no working memory. This is all that
+//! most of a node's traffic costs, so it may err only towards a closer look.
+
+use tracer_common::{TCP, UDP};
+
+use crate::fields::{Skb, load_direct, peek};
+use crate::parse::{
+    DnsHeader, ETH_P_TEB, GRE, ICMP, ICMPV6, IPIP, IPV6, RST, Role, SYN, high, is_extension, low,
+};
+use crate::scope::{is_server_port, may_be_tunnel_port};
+
+/// An IPv6 header and 16 bytes more.
+const WORDS: usize = 14;
+
+/// Whether the packet whose IP header is at `start` may have to do with a lookup.
+#[inline(always)]
+pub fn may_matter(skb: Skb, start: u64) -> bool {
+    let linear = skb.tail().wrapping_sub(start);
+    if enabled!(has_direct_loads) {
+        judge(linear, |index| load_direct(start, index * 4))
+    } else {
+        let words: [u32; WORDS] = peek(start, 0);
+        judge(linear, |index| words[index])
+    }
+}
+
+#[inline(always)]
+fn judge(linear: u64, word: impl Fn(usize) -> u32) -> bool {
+    const IS_FRAGMENT: u16 = 0x3fff;
+    let first = word(0) as u8;
+    if first == 0x45 {
+        let proto = (word(2) >> 8) as u8;
+        linear < 36 || low(word(1)) & IS_FRAGMENT != 0 || transport(proto, |at| word(5 + at))
+    } else if first >> 4 == 6 {
+        linear < 56 || transport((word(1) >> 16) as u8, |at| word(10 + at))
+    } else {
+        true
+    }
+}
+
+#[inline(always)]
+fn transport(proto: u8, word: impl Fn(usize) -> u32) -> bool {
+    if proto == TCP {
+        let ports = word(0);
+        word(3) & (SYN | RST) != 0 || is_server_port(high(ports)) | is_server_port(low(ports))
+    } else if proto == UDP {
+        let (ports, first) = (word(0), word(2));
+        let may_be_tunnel = first == 0x08 || first as u8 == 0x88 || low(first) == ETH_P_TEB;
+        may_be_tunnel
+            || DnsHeader::new(first, word(3)).role() != Role::Other
+            || may_be_tunnel_port(high(ports), low(ports))
+    } else {
+        matches!(proto, ICMP | ICMPV6 | IPIP | IPV6 | GRE) || is_extension(proto)
+    }
+}

@@ -1,0 +1,57 @@
+//! Counting the outer packets of tunnels that programs keep. A UDP socket has no counters.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::LruHashMap;
+use tracer_common::{OuterKey, OuterTraffic};
+
+use super::Way;
+use crate::fields::Device;
+use crate::parse::Packet;
+use crate::scope::is_tunnel_port;
+
+#[map]
+static OUTER_FLOWS: LruHashMap<OuterKey, OuterTraffic> = LruHashMap::with_max_entries(1024, 0);
+
+#[inline(never)]
+pub fn count(packet: &Packet, device: Device, way: Way) {
+    let (Some(net), flow) = (device.net(), &packet.flow) else {
+        return;
+    };
+    let arriving = way == Way::Arriving;
+    let (remote, port, remote_port) = if arriving {
+        (flow.src, flow.dport, flow.sport)
+    } else {
+        (flow.dst, flow.sport, flow.dport)
+    };
+    let key = OuterKey {
+        remote,
+        netns: net.inode(),
+        port,
+        remote_port,
+    };
+    if !is_tunnel_port(port, key.netns, net.cookie()) {
+        return;
+    }
+    let Some(traffic) = OUTER_FLOWS.get_ptr_mut(&key).or_else(|| {
+        static NONE: OuterTraffic = OuterTraffic {
+            sent: 0,
+            received: 0,
+            sent_bytes: 0,
+            received_bytes: 0,
+        };
+        let _ = OUTER_FLOWS.insert(&key, &NONE, BPF_NOEXIST.into());
+        OUTER_FLOWS.get_ptr_mut(&key)
+    }) else {
+        return;
+    };
+    // SAFETY: entries are preallocated, and CPUs may lose each other's additions.
+    let traffic = unsafe { &mut *traffic };
+    if arriving {
+        traffic.received += 1;
+        traffic.received_bytes += u64::from(packet.message_len);
+    } else {
+        traffic.sent += 1;
+        traffic.sent_bytes += u64::from(packet.message_len);
+    }
+}

@@ -1,0 +1,202 @@
+//! Keeps the costly hooks within their share of the CPU, by taking them off for part of the time.
+//!
+//! Drops are always traced. Before a gap in following, no new lookup is begun and those that wait
+//! are followed to their end, so a gap cannot cause a timeout.
+
+mod load;
+mod ration;
+
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tracer_common::{Metered, TIMED_ONE_IN};
+
+use super::schedule::Schedule;
+use super::{Hook, Hooks, Tables};
+use load::Load;
+use ration::Ration;
+
+/// Getting into a hook and out again, which its program cannot time: the cost of an empty program,
+/// in a virtual machine with retpolines. Most machines take less.
+const ENTRY_NS: u64 = 150;
+const SYSCALLS_SHARE: f64 = 0.01;
+/// Leaves room for what is not measured, such as the caches that the hooks disturb.
+const MARGIN: f64 = 0.8;
+
+/// A share of the CPU time that the machine uses, or of one core if it uses less.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget(f64);
+
+impl FromStr for Budget {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let percent = text.strip_suffix('%').and_then(|n| n.parse::<f64>().ok());
+        percent
+            .filter(|percent| (0.01..=100.0).contains(percent))
+            .map(|percent| Self(percent / 100.0))
+            .ok_or("expected a percentage from 0.01% to 100%, such as 2%")
+    }
+}
+
+/// The ration of some hooks.
+struct Account {
+    metered: Metered,
+    ration: Ration,
+    /// As of the last tick, in nanoseconds.
+    total: u64,
+}
+
+impl Account {
+    fn new(metered: Metered, share: f64, depth: Duration) -> Self {
+        Self {
+            metered,
+            ration: Ration::new(share, depth),
+            total: 0,
+        }
+    }
+
+    /// What the hooks have cost since it was last asked.
+    fn cost(&mut self, tables: &Tables) -> Result<Duration> {
+        let meter = tables.meter(self.metered)?;
+        let total = meter.runs * ENTRY_NS + meter.timed_ns * TIMED_ONE_IN;
+        let before = std::mem::replace(&mut self.total, total);
+        Ok(Duration::from_nanos(total.saturating_sub(before)))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Following,
+    /// Only the lookups that already wait are followed.
+    Closing,
+    Gap,
+}
+
+pub struct Pacer {
+    following: Option<Account>,
+    syscalls: Option<Account>,
+    phase: Phase,
+    failures: Schedule,
+    load: Load,
+    /// The user side's own work on what it follows, since the last tick.
+    own_cost: Duration,
+    last_tick: Instant,
+    elapsed: Duration,
+    unfollowed: Duration,
+}
+
+impl Pacer {
+    pub fn new(hooks: &Hooks) -> Self {
+        let now = Instant::now();
+        let budget = hooks.budget.filter(|_| hooks.has(Hook::RECEIVE));
+        // A machine that pays for both stays within the budget.
+        let syscalls_share = match budget {
+            _ if !hooks.rations_syscalls() => 0.0,
+            Some(Budget(share)) => SYSCALLS_SHARE.min(share / 4.0),
+            None => SYSCALLS_SHARE,
+        };
+        let following = |Budget(share)| {
+            let share = (share - syscalls_share) * MARGIN;
+            Account::new(Metered::Following, share, Duration::from_secs(1))
+        };
+        let syscalls = || Account::new(Metered::Syscalls, syscalls_share, Duration::from_secs(2));
+        Self {
+            following: budget.map(following),
+            syscalls: hooks.rations_syscalls().then(syscalls),
+            phase: Phase::Following,
+            failures: Schedule::default(),
+            load: Load::new(now),
+            own_cost: Duration::ZERO,
+            last_tick: now,
+            elapsed: Duration::ZERO,
+            unfollowed: Duration::ZERO,
+        }
+    }
+
+    pub fn has_budget(&self) -> bool {
+        self.following.is_some()
+    }
+
+    /// Whether new lookups are being begun.
+    pub fn is_following(&self) -> bool {
+        self.phase == Phase::Following
+    }
+
+    /// Under a budget, the share of the time so far for which they were.
+    pub fn share_followed(&self) -> Option<f64> {
+        let missed = self.unfollowed.as_secs_f64() / self.elapsed.as_secs_f64().max(1e-9);
+        self.has_budget().then_some(1.0 - missed)
+    }
+
+    /// Takes note of a failure, after which everything is followed for a while.
+    pub fn failed(&mut self) {
+        self.failures.failed(Instant::now());
+    }
+
+    pub fn charge(&mut self, cost: Duration) {
+        self.own_cost += cost;
+    }
+
+    pub fn tick(&mut self, hooks: &mut Hooks, tables: &Tables) -> Result<()> {
+        if self.following.is_none() && self.syscalls.is_none() {
+            return Ok(());
+        }
+        let now = Instant::now();
+        let elapsed = now - std::mem::replace(&mut self.last_tick, now);
+        let busy_cores = self.load.busy_cores(now);
+        self.elapsed += elapsed;
+        if !self.is_following() {
+            self.unfollowed += elapsed;
+        }
+
+        if let Some(account) = &mut self.syscalls {
+            let cost = account.cost(tables)?;
+            account.ration.account(elapsed, cost, busy_cores);
+            if account.ration.is_spent() && hooks.is_attached(Hook::SYSCALLS) {
+                log::debug!("sys_exit is off for a while: the machine makes too many system calls");
+                hooks.pause(&[Hook::SYSCALLS]);
+            } else if account.ration.is_full() {
+                hooks.resume(&[Hook::SYSCALLS])?;
+            }
+        }
+
+        let Some(account) = &mut self.following else {
+            return Ok(());
+        };
+        let cost = account.cost(tables)? + std::mem::take(&mut self.own_cost);
+        let is_troubled = self.failures.is_armed(now);
+        let charged = if is_troubled { Duration::ZERO } else { cost };
+        account.ration.account(elapsed, charged, busy_cores);
+        if is_troubled || account.ration.is_full() {
+            if self.phase != Phase::Following {
+                hooks.resume(&Hook::COSTLY)?;
+                hooks.begin_lookups(true)?;
+                self.phase = Phase::Following;
+            }
+        } else if self.phase == Phase::Following && account.ration.is_spent() {
+            hooks.begin_lookups(false)?;
+            self.phase = Phase::Closing;
+        } else if self.phase == Phase::Closing && !tables.has_pending()? {
+            // Not in the tick that began closing: a program may have been about to enter a lookup.
+            hooks.pause(&Hook::COSTLY);
+            self.phase = Phase::Gap;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Budget;
+
+    #[test]
+    fn a_budget_is_a_percentage() {
+        assert_eq!("2%".parse(), Ok(Budget(0.02)));
+        assert_eq!("0.5%".parse(), Ok(Budget(0.005)));
+        for text in ["", "2", "0%", "-1%", "101%", "NaN%", "two%"] {
+            assert!(text.parse::<Budget>().is_err(), "{text}");
+        }
+    }
+}
