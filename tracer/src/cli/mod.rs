@@ -12,7 +12,7 @@ mod output_args;
 mod progress;
 mod read;
 mod report;
-mod session;
+pub(crate) mod session;
 pub mod trace;
 mod units;
 

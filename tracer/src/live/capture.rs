@@ -253,6 +253,7 @@ impl Capture {
             totals,
             resolvers: figures.resolvers(now),
             askers: figures.askers(),
+            destinations: self.intake.tracker.reaches.destinations(now),
         })
     }
 

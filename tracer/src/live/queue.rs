@@ -14,6 +14,7 @@ pub struct Figures {
     /// All but `recorded` and `seen`; `filtered` is what the capture loop hid.
     pub totals: Totals,
     pub resolvers: Vec<ResolverStats>,
+    pub destinations: Vec<crate::record::Destination>,
     pub askers: Vec<Asking>,
 }
 

@@ -155,6 +155,7 @@ impl<S: Sink> Writer<S> {
             node: self.node.clone(),
             totals,
             resolvers: figures.resolvers,
+            destinations: figures.destinations,
             askers,
             tunnels: Vec::new(),
         }

@@ -9,8 +9,10 @@ use tracer_common::{Lookup, TCP, UDP, tunnel};
 
 use super::{Asking, SECOND};
 use crate::packet::is_public;
+use crate::record::Destination;
 
 const SECONDS: usize = 30;
+const DESTINATIONS_SHOWN: usize = 32;
 const MOST_TARGETS: usize = 1024;
 /// Enough to find a client that sends more than a fifth of a server's queries.
 const CLIENTS_WATCHED: usize = 4;
@@ -272,6 +274,29 @@ impl Reaches {
             plateau: history.and_then(|history| history.plateau(second)),
             busiest: history.and_then(History::busiest),
         }
+    }
+
+    /// The busiest servers.
+    pub fn destinations(&self, now: u64) -> Vec<Destination> {
+        let mut all = FxHashMap::default();
+        for (target, history) in &self.0[0] {
+            if let Target::Server(address, _) = *target {
+                let lately = history.since((now / SECOND).saturating_sub(SECONDS as u64));
+                let tally = all.entry(address).or_default();
+                *tally = sum(lately.chain([*tally]));
+            }
+        }
+        let mut all: Vec<_> = all
+            .into_iter()
+            .map(|(address, Tally { sent, answered })| Destination {
+                address,
+                sent,
+                answered,
+            })
+            .collect();
+        all.sort_by_key(|to| (std::cmp::Reverse(to.sent), to.address));
+        all.truncate(DESTINATIONS_SHOWN);
+        all
     }
 
     pub fn age(&mut self, now: u64) {

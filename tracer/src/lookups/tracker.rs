@@ -43,7 +43,7 @@ pub struct Tracker {
     setup_of: SetupOf,
     held: Held,
     forwarding: Forwarding,
-    reaches: Reaches,
+    pub reaches: Reaches,
     /// By key, as of the last sweep and of the one under way.
     waiting: [FxHashMap<u64, Waiting>; 2],
     /// The same by client and question: the key, the server, and when it was sent.

@@ -96,6 +96,9 @@ pub struct Stats {
     pub totals: Totals,
     /// Busiest first.
     pub resolvers: Vec<ResolverStats>,
+    /// Where lookups went after NAT in the last 30 seconds, busiest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub destinations: Vec<Destination>,
     /// Who asks most, busiest first.
     pub askers: Vec<Asker>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -114,6 +117,14 @@ pub struct ResolverStats {
     pub rate: f64,
     /// Of its latest 1,024 replies; absent when there have been none.
     pub latency_ms: Option<Percentiles>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Destination {
+    pub address: SocketAddr,
+    /// Queries and handshakes that have ended or are overdue.
+    pub sent: u64,
+    pub answered: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -12,6 +12,7 @@ pub enum Key {
     Pod(String),
     Resolver(ResolverId),
     Tunnel(TunnelId),
+    Node(String),
 }
 
 #[derive(Clone, Debug, Default)]

@@ -32,6 +32,7 @@ pub fn run(pace: Pace, messages: &Receiver<Message>, flags: &Flags) -> io::Resul
             };
             match messages.recv_timeout(wait) {
                 Ok(Message::Record(source, line)) => app.add(source, *line),
+                Ok(Message::Nodes(nodes)) => app.set_nodes(nodes),
                 Ok(Message::Progress(text)) => app.progress = Some(text),
                 Err(RecvTimeoutError::Timeout) => break false,
                 Err(RecvTimeoutError::Disconnected) => {

@@ -42,7 +42,7 @@ const fn bind(
 pub const BINDINGS: &[Binding] = &[
     bind("1 2 3 4 5", "Findings, Records, Pods, Resolvers, Tunnels",
         &[(Char('1'), Action::Tab(0)), (Char('2'), Action::Tab(1)), (Char('3'), Action::Tab(2)), (Char('4'), Action::Tab(3)),
-          (Char('5'), Action::Tab(4))]),
+          (Char('5'), Action::Tab(4)), (Char('6'), Action::Tab(5))]),
     bind("Tab ← →", "Next or previous view",
         &[(Tab, Action::NextTab(1)), (Right, Action::NextTab(1)), (BackTab, Action::NextTab(-1)), (Left, Action::NextTab(-1))]),
     bind("↑ ↓ j k wheel", "Move",

@@ -6,6 +6,7 @@ mod event_loop;
 mod export;
 mod keys;
 mod model;
+pub mod nodes;
 mod panes;
 mod query;
 mod terminal;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use self::nodes::Nodes;
 use crate::record::Record;
 use crate::record::capture::Line;
 
@@ -43,6 +45,7 @@ enum Message {
     /// A record, with the index of its capture.
     Record(usize, Box<Line>),
     Progress(String),
+    Nodes(Nodes),
 }
 
 #[derive(Clone, Default)]
@@ -55,6 +58,7 @@ struct Flags {
 pub struct Tui {
     pace: Pace,
     flags: Flags,
+    is_cluster: bool,
     sender: Option<SyncSender<Message>>,
     thread: Option<JoinHandle<std::io::Result<()>>>,
 }
@@ -64,6 +68,7 @@ impl Tui {
         Self {
             pace,
             flags: Flags::default(),
+            is_cluster: false,
             sender: None,
             thread: None,
         }
@@ -80,6 +85,9 @@ impl Tui {
         terminal::take(Arc::clone(&self.flags.quit))
             .context("cannot use this terminal for the TUI (try -o text)")?;
         let (sender, messages) = mpsc::sync_channel(QUEUE_RECORDS);
+        if self.is_cluster {
+            let _ = sender.send(Message::Nodes(Nodes::default()));
+        }
         let (pace, flags) = (self.pace, self.flags.clone());
         let thread = std::thread::Builder::new()
             .name("tui".into())
@@ -103,6 +111,17 @@ impl Tui {
     pub fn show_progress(&self, text: String) {
         if let Some(sender) = &self.sender {
             let _ = sender.try_send(Message::Progress(text));
+        }
+    }
+
+    /// Gives it the Nodes tab. Call it before [`Self::start`].
+    pub fn expect_nodes(&mut self) {
+        self.is_cluster = true;
+    }
+
+    pub fn show_nodes(&self, nodes: Nodes) {
+        if let Some(sender) = &self.sender {
+            let _ = sender.try_send(Message::Nodes(nodes));
         }
     }
 

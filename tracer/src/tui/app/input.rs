@@ -5,7 +5,7 @@ use std::path::Path;
 use log::Level;
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseEventKind};
 
-use super::{App, Page, Prompt, TABS, View};
+use super::{App, Page, Prompt, View};
 use crate::output::status::Message;
 use crate::text::safe;
 use crate::tui::export::export;
@@ -48,10 +48,17 @@ impl App {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Tab(tab) => self.pages = vec![Page::new(TABS[tab].1.clone())],
-            Action::NextTab(by) => self.act(Action::Tab(
-                (self.tab() + TABS.len()).saturating_add_signed(by) % TABS.len(),
-            )),
+            Action::Tab(tab) => {
+                if let Some((_, view)) = self.tabs().get(tab) {
+                    self.pages = vec![Page::new(view.clone())];
+                }
+            }
+            Action::NextTab(by) => {
+                let tabs = self.tabs().len();
+                self.act(Action::Tab(
+                    (self.tab() + tabs).saturating_add_signed(by) % tabs,
+                ));
+            }
             Action::Move(by) => self.step(by),
             Action::Page(by) => self.step(by * self.page().cursor.height.max(1) as isize),
             Action::First => self.step(isize::MIN),

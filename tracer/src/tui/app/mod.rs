@@ -6,10 +6,12 @@ mod page;
 use jiff::Timestamp;
 use log::Level;
 
-pub use self::page::{Page, Scope, TABS, View};
+pub use self::page::{Page, Scope, View};
 use super::Pace;
 use super::model::Model;
+use super::nodes::Nodes;
 use super::query::Query;
+use crate::findings::Findings;
 use crate::output::status::Message;
 use crate::record::Totals;
 use crate::record::capture::Line;
@@ -36,6 +38,8 @@ pub struct App {
     pub arrived_while_paused: u64,
     pub not_shown: u64,
     pub progress: Option<String>,
+    /// Under `kubectl dnsdrop`.
+    pub nodes: Option<Nodes>,
     pub log: Vec<Message>,
     /// The line above the key hints. The next key clears it.
     pub notice: Option<Message>,
@@ -57,6 +61,7 @@ impl App {
             arrived_while_paused: 0,
             not_shown: 0,
             progress: None,
+            nodes: None,
             log: Vec::new(),
             notice: None,
             wants_repaint: false,
@@ -73,6 +78,13 @@ impl App {
         } else if let Some(filtered) = self.filtered.as_mut().filter(|_| self.query.matches(&kept))
         {
             filtered.keep(kept);
+        }
+    }
+
+    /// The first call must come before any record: a cluster's findings are joined across nodes.
+    pub fn set_nodes(&mut self, nodes: Nodes) {
+        if self.nodes.replace(nodes).is_none() {
+            self.all.findings = Findings::default();
         }
     }
 

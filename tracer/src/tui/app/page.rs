@@ -10,12 +10,14 @@ use crate::tui::cursor::{Cursor, Key};
 use crate::tui::model::{Entry, Kept, ResolverId};
 use crate::tui::tunnels::{Row, Selection};
 
-pub const TABS: [(&str, View); 5] = [
+/// The last is only for a cluster.
+static TABS: [(&str, View); 6] = [
     ("Findings", View::Findings),
     ("Records", View::Records(Scope::All)),
     ("Pods", View::Pods),
     ("Resolvers", View::Resolvers),
     ("Tunnels", View::Tunnels),
+    ("Nodes", View::Nodes),
 ];
 
 #[derive(Clone, Debug)]
@@ -25,6 +27,7 @@ pub enum View {
     Pods,
     Resolvers,
     Tunnels,
+    Nodes,
     Detail(Arc<Kept>),
     Status,
     Help,
@@ -46,6 +49,7 @@ pub enum Scope {
     Pod(String),
     Resolver(ResolverId),
     Tunnel(Box<Selection>),
+    Node(String),
 }
 
 impl Scope {
@@ -55,6 +59,7 @@ impl Scope {
             Self::All => true,
             Self::Finding(id, _) => entry.group == Some(*id),
             Self::Pod(name) => entry.owner.as_ref() == Some(name),
+            Self::Node(name) => event.node.as_ref() == Some(name),
             Self::Tunnel(selection) => selection.holds(event),
             Self::Resolver((node, address)) => {
                 let mut ends = [
@@ -87,7 +92,11 @@ impl Page {
 }
 
 impl App {
-    /// The index in [`TABS`] of the tab that is open.
+    pub fn tabs(&self) -> &'static [(&'static str, View)] {
+        &TABS[..TABS.len() - usize::from(self.nodes.is_none())]
+    }
+
+    /// The index in [`Self::tabs`] of the tab that is open.
     pub fn tab(&self) -> usize {
         let open = std::mem::discriminant(&self.pages[0].view);
         TABS.iter()
@@ -139,6 +148,10 @@ impl App {
                 }
                 ids.into_iter().map(Key::Tunnel).collect()
             }
+            View::Nodes => {
+                let nodes = self.nodes.iter().flat_map(|nodes| nodes.ranked());
+                nodes.map(|node| Key::Node(node.name.clone())).collect()
+            }
             View::Detail(_) | View::Status | View::Help => Vec::new(),
         }
     }
@@ -157,6 +170,7 @@ impl App {
             )),
             Key::Pod(name) => View::Records(Scope::Pod(name.clone())),
             Key::Resolver(id) => View::Records(Scope::Resolver(id.clone())),
+            Key::Node(name) => View::Records(Scope::Node(name.clone())),
             Key::Tunnel(id) => {
                 let selection = self.unfiltered().tunnels.row(id)?.selection();
                 View::Records(Scope::Tunnel(Box::new(selection)))

@@ -12,7 +12,7 @@ use super::span;
 use super::table::fit;
 use crate::output::status::Message;
 use crate::text::{counted, safe, thousands};
-use crate::tui::app::{App, TABS, View};
+use crate::tui::app::{App, View};
 use crate::tui::{Pace, theme};
 
 pub fn header(frame: &mut Frame, area: Rect, app: &App) {
@@ -53,7 +53,7 @@ pub fn header(frame: &mut Frame, area: Rect, app: &App) {
     frame.render_widget(top, Rect { height: 1, ..area });
 
     let mut tabs = Line::from(" ");
-    for (at, (name, _)) in TABS.iter().enumerate() {
+    for (at, (name, _)) in app.tabs().iter().enumerate() {
         let style = if at == app.tab() {
             theme::LABEL.reversed()
         } else {
@@ -67,7 +67,10 @@ pub fn header(frame: &mut Frame, area: Rect, app: &App) {
             theme::WARNING.bold().reversed(),
         ),
         (Some(progress), _) => span(progress, theme::WARNING),
-        (None, Pace::Live) => span("● live", theme::GOOD),
+        (None, Pace::Live) => match app.nodes.as_ref().map_or(0, |nodes| nodes.down()) {
+            0 => span("● live", theme::GOOD),
+            down => span(&format!("{down} down"), theme::BAD.bold()),
+        },
         (None, Pace::Replay) => span("replay", theme::FAINT),
     };
     let area = Rect {
@@ -179,7 +182,7 @@ pub fn footer(frame: &mut Frame, area: Rect, app: &App) {
     let hints = [
         match app.page().view {
             View::Records(_) => Some(("Enter", "detail")),
-            View::Findings | View::Pods | View::Resolvers | View::Tunnels => {
+            View::Findings | View::Pods | View::Resolvers | View::Tunnels | View::Nodes => {
                 Some(("Enter", "records"))
             }
             View::Detail(_) | View::Status | View::Help => Some(("↑↓", "scroll")),

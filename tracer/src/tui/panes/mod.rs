@@ -4,6 +4,7 @@ mod bars;
 mod detail;
 mod findings;
 mod help;
+mod nodes;
 mod pods;
 mod prose;
 mod records;
@@ -66,6 +67,7 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
         View::Pods => pods::draw(frame, body, app, list),
         View::Resolvers => resolvers::draw(frame, body, app, list),
         View::Tunnels => tunnels::draw(frame, body, app, list),
+        View::Nodes => nodes::draw(frame, body, app, list),
         View::Detail(kept) => scrolling(
             frame,
             body,

@@ -24,7 +24,9 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App, scope: &Scope, list: List)
     };
     let mut title = match scope {
         Scope::All => "Records".to_owned(),
-        Scope::Finding(_, name) | Scope::Pod(name) => format!("Records of {name}"),
+        Scope::Finding(_, name) | Scope::Pod(name) | Scope::Node(name) => {
+            format!("Records of {name}")
+        }
         Scope::Resolver((_, address)) => format!("Records of {address}"),
         Scope::Tunnel(selection) => format!("Records of {}", selection.name()),
     };
