@@ -2,11 +2,12 @@
 //! There is no kubelet, so [`ControlPlane::run_pod`] does its part.
 
 use std::fs;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::Admin;
 use crate::{Daemon, Host, Lab, Node, wait_until};
 
 pub const API_SERVER: &str = "https://198.51.100.1:6443";
@@ -14,19 +15,41 @@ pub const API_SERVER: &str = "https://198.51.100.1:6443";
 pub struct ControlPlane<'a> {
     lab: &'a Lab,
     pub node: Node<'a>,
+    /// The router beyond it.
+    pub outside: Host,
+    admin: Admin,
     api_server: Option<Daemon>,
+    api_server_flags: String,
     others: Vec<Daemon>,
+}
+
+impl Deref for ControlPlane<'_> {
+    type Target = Admin;
+
+    fn deref(&self) -> &Admin {
+        &self.admin
+    }
 }
 
 impl<'a> ControlPlane<'a> {
     /// Starts etcd and the API server, and registers the node as `node1`.
     pub fn start(lab: &'a Lab) -> Self {
+        Self::start_with(lab, "")
+    }
+
+    /// The same, with more flags for the API server.
+    pub fn start_with(lab: &'a Lab, flags: &str) -> Self {
         let node = Node::new(lab);
-        node.uplink();
         let mut plane = Self {
             lab,
+            outside: node.uplink(),
+            admin: Admin {
+                host: node.clone(),
+                folder: lab.path(""),
+            },
             node,
             api_server: None,
+            api_server_flags: flags.to_owned(),
             others: Vec::new(),
         };
         plane.sh(
@@ -35,7 +58,7 @@ impl<'a> ControlPlane<'a> {
              openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=api \
                  -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE \
                  -addext subjectAltName=IP:198.51.100.1,IP:10.233.0.1 -keyout api.key -out api.crt
-             printf 'admin,admin,1,system:masters\\nnobody,nobody,2\\n' >tokens",
+             printf 'admin,admin,1,system:masters\\nnobody,nobody,2\\noperator,operator,3\\n' >tokens",
         );
         plane.kubeconfig("admin", "admin");
         let etcd = plane.daemon(
@@ -66,7 +89,8 @@ impl<'a> ControlPlane<'a> {
             --service-account-issuer https://kubernetes.default.svc \
             --service-account-key-file api.crt --service-account-signing-key-file api.key \
             --disable-admission-plugins ServiceAccount,TaintNodesByCondition";
-        self.api_server = Some(self.daemon(&self.node, command));
+        let command = format!("{command} {}", self.api_server_flags);
+        self.api_server = Some(self.daemon(&self.node, &command));
         for path in [
             "/livez",
             "/readyz",
@@ -78,16 +102,28 @@ impl<'a> ControlPlane<'a> {
         }
     }
 
+    /// Restarts the API server with one certificate that is its own authority, as `openssl req -x509`
+    /// makes them.
+    pub fn become_self_signed(&mut self) {
+        self.kill_api_server();
+        self.sh("openssl req -x509 -key api.key -subj /CN=api -addext subjectAltName=IP:198.51.100.1 -out api.crt
+                 openssl x509 -in api.crt -noout -ext basicConstraints | grep -q CA:TRUE; cp api.crt ca.crt");
+        self.start_api_server();
+    }
+
     pub fn kill_api_server(&mut self) {
         self.api_server = None;
     }
 
     /// The scheduler, and the controllers that make pods from Deployments and endpoints from pods.
     pub fn start_controllers(&mut self) {
-        for program in [
-            "kube-scheduler",
-            "kube-controller-manager --controllers deployment,replicaset,endpointslice",
-        ] {
+        self.start_these_controllers("deployment,replicaset,endpointslice");
+    }
+
+    /// And the scheduler.
+    pub fn start_these_controllers(&mut self, controllers: &str) {
+        let manager = format!("kube-controller-manager --controllers {controllers}");
+        for program in ["kube-scheduler", &manager] {
             let command =
                 format!("{program} --kubeconfig admin.conf --leader-elect=false --secure-port 0");
             self.others.push(self.daemon(&self.node, &command));
@@ -134,79 +170,6 @@ impl<'a> ControlPlane<'a> {
         host
     }
 
-    pub fn report_running(&self, pod: &Value, ip: &str) {
-        let ready = json!([{"type": "Ready", "status": "True"}]);
-        let status =
-            json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": ready});
-        self.set_status(pod, status);
-    }
-
-    pub fn set_status(&self, pod: &Value, status: Value) {
-        let text = |field: &str| pod["metadata"][field].as_str().unwrap();
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}/status",
-            text("namespace"),
-            text("name")
-        );
-        self.request("PATCH", &path, &json!({"status": status}))
-            .unwrap();
-    }
-
-    /// Posts to a collection: a whole path, or one under `/api/v1/`.
-    #[track_caller]
-    pub fn create(&self, collection: &str, object: Value) -> Value {
-        let path = Path::new("/api/v1").join(collection);
-        self.request("POST", path.to_str().unwrap(), &object)
-            .unwrap()
-    }
-
-    /// As the administrator. curl starts much sooner than kubectl.
-    pub fn request(&self, method: &str, path: &str, body: &Value) -> Result<Value, String> {
-        let mut curl = self.command(&self.node, "curl");
-        curl.args([
-            "-sS",
-            "--fail-with-body",
-            "--max-time",
-            "30",
-            "--cacert",
-            "ca.crt",
-        ])
-        .args(["-H", "Authorization: Bearer admin", "-X", method])
-        .args(["-H", content_type(method)])
-        .arg(format!("{API_SERVER}{path}"));
-        if !body.is_null() {
-            curl.args(["--data", &body.to_string()]);
-        }
-        let output = curl.output().unwrap();
-        if !output.status.success() {
-            return Err(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into());
-        }
-        Ok(serde_json::from_slice(&output.stdout).unwrap_or_default())
-    }
-
-    /// Makes `count` requests, several at a time. `request` gives each one's path and body.
-    pub fn in_bulk(&self, method: &str, count: usize, request: impl Fn(usize) -> (String, Value)) {
-        let common = format!(
-            "request={method}\ncacert=ca.crt\nfail\noutput=/dev/null\n\
-             header=\"Authorization: Bearer admin\"\nheader=\"{}\"\n",
-            content_type(method)
-        );
-        let requests = (0..count).map(request).map(|(path, body)| {
-            format!(
-                "{common}url={API_SERVER}{path}\ndata={}\n",
-                json!(body.to_string())
-            )
-        });
-        fs::write(
-            self.lab.path("bulk"),
-            requests.collect::<Vec<_>>().join("next\n"),
-        )
-        .unwrap();
-        self.sh(
-            "curl -sS --no-progress-meter --fail-early --parallel --parallel-max 8 --config bulk",
-        );
-    }
-
     /// Installs the chart, and returns a token of its service account.
     pub fn install_chart(&self) -> String {
         self.sh(&format!(
@@ -218,7 +181,7 @@ impl<'a> ControlPlane<'a> {
         granted["status"]["token"].as_str().unwrap().to_owned()
     }
 
-    /// Writes `NAME.conf`. The token `nobody` is valid but has no rights.
+    /// Writes `NAME.conf`. The tokens `nobody` and `operator` are valid, and start with no rights.
     pub fn kubeconfig(&self, name: &str, token: &str) -> PathBuf {
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "lab",
@@ -231,42 +194,24 @@ impl<'a> ControlPlane<'a> {
         path
     }
 
-    /// Runs a script on the node, where kubectl and helm are the administrator's.
-    #[track_caller]
-    pub fn sh(&self, script: &str) -> String {
-        let output = self
-            .command(&self.node, "sh")
-            .args(["-ec", script])
-            .output()
-            .unwrap();
-        let printed =
-            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success(), "{script}\n{printed}");
-        printed
-    }
-
-    fn command(&self, host: &Host, program: &str) -> Command {
-        let mut command = host.command(program);
-        command
-            .current_dir(self.lab.path(""))
-            .env_clear()
-            .env("PATH", super::path())
-            .env("HOME", self.lab.path(""))
-            .env("KUBECONFIG", self.lab.path("admin.conf"));
-        command
+    /// The binary under test, as kubectl finds it, run on the node by `user`.
+    pub fn plug_in(&self, binary: &Path, user: &str) -> std::process::Command {
+        let folder = self.lab.path("plug-ins");
+        if fs::create_dir(&folder).is_ok() {
+            std::os::unix::fs::symlink(binary, folder.join("kubectl-dnsdrop")).unwrap();
+        }
+        let mut kubectl = self.command(&self.node, "kubectl");
+        kubectl
+            .env("PATH", format!("{}:{}", folder.display(), super::path()))
+            .env("KUBECONFIG", self.kubeconfig(user, user))
+            .arg("dnsdrop");
+        kubectl
     }
 
     fn daemon(&self, host: &Host, command_line: &str) -> Daemon {
         let program = command_line.split(' ').next().unwrap();
         let script = format!("exec {command_line} >>{program}.log 2>&1");
         Daemon::start(self.command(host, "sh").args(["-c", &script]))
-    }
-}
-
-fn content_type(method: &str) -> &'static str {
-    match method {
-        "PATCH" => "Content-Type: application/merge-patch+json",
-        _ => "Content-Type: application/json",
     }
 }
 

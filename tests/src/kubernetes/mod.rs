@@ -1,16 +1,20 @@
 //! Real Kubernetes components, from the cache that `cargo xtask setup` fills.
 
+mod admin;
 mod control_plane;
 mod kubelet;
+mod mock_kubelet;
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use admin::Admin;
 pub use control_plane::{API_SERVER, ControlPlane};
 pub use kubelet::{CgroupDriver, Kubelet};
+pub use mock_kubelet::{Exec, MockKubelet};
 
-fn cache() -> PathBuf {
+pub fn cache() -> PathBuf {
     let base = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
     let base = base.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
     base.join("dnsdrop")

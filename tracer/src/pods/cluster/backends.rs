@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::View;
+use super::objects::PortRef;
 use super::objects::pod::{Placement, Pod, State};
-use super::objects::service::{Endpoint, ServicePort};
-use super::objects::{Alias, PortRef};
+use super::objects::service::{Endpoint, Service, ServicePort};
 use super::table::Freshness;
-use super::view::Addressed;
+use super::view::{Addressed, Members};
 use crate::record::{self, Event};
 
 /// What stands behind the Service that a packet was addressed to.
@@ -77,11 +77,12 @@ impl View {
     /// `None` unless `event` was addressed to a Service and all its endpoints are known.
     pub fn backends(&self, event: &Event) -> Option<Backends> {
         let addressed = self.addressed(event)?;
-        if self.slices.freshness() == Freshness::Partial {
+        let service = addressed.service;
+        let members = self.members.get(&service.key)?;
+        if members.slices.freshness() == Freshness::Partial {
             return None;
         }
-        let service = addressed.service;
-        let anywhere = self.endpoints(&addressed);
+        let anywhere = endpoints(members, &addressed);
         let (policy, stays_local) = if service.cluster_ips.contains(&addressed.address) {
             ("internalTrafficPolicy", service.internal_stays_local)
         } else {
@@ -98,35 +99,26 @@ impl View {
             None => Some(Shortage::PortNotListed),
             Some(_) if !anywhere.is_empty() => Some(Shortage::OnlyElsewhere { policy }),
             Some(_) if service.selector.is_empty() => Some(Shortage::NoSelector),
-            Some(port) => self.shortage_of_pods(&addressed, port),
+            Some(port) => self.shortage_of_pods(members, service, port),
         };
-        let pods_are_stale = self.pods.freshness() == Freshness::Stale;
+        let pods_are_stale = members.pods.freshness() == Freshness::Stale;
         Some(Backends {
             endpoints,
             shortage,
-            current: self.services.is_current() && self.slices.is_current() && !pods_are_stale,
+            current: self.services.is_current() && members.slices.is_current() && !pods_are_stale,
         })
     }
 
-    fn endpoints(&self, addressed: &Addressed) -> Vec<&Endpoint> {
-        self.slices
-            .find(&Alias::Owner(addressed.service.key.clone()))
-            .filter(|slice| {
-                addressed
-                    .port
-                    .is_some_and(|port| slice.port_names.contains(&port.name))
-            })
-            .flat_map(|slice| &slice.endpoints)
-            .filter(|e| e.usable && e.address.is_ipv4() == addressed.address.is_ipv4())
-            .collect()
-    }
-
-    fn shortage_of_pods(&self, addressed: &Addressed, port: &ServicePort) -> Option<Shortage> {
-        if self.pods.freshness() == Freshness::Partial {
+    fn shortage_of_pods(
+        &self,
+        members: &Members,
+        service: &Service,
+        port: &ServicePort,
+    ) -> Option<Shortage> {
+        if members.pods.freshness() == Freshness::Partial {
             return None;
         }
-        let service = addressed.service;
-        let pods = self.pods.in_namespace(&service.key.namespace);
+        let pods = members.pods.all();
         let pods: Vec<_> = pods
             .filter(|pod| pod.labels.contain(&service.selector))
             .collect();
@@ -203,4 +195,17 @@ impl View {
         taints.sort_by_key(|taint| std::cmp::Reverse(taint.nodes));
         taints
     }
+}
+
+fn endpoints<'a>(members: &'a Members, addressed: &Addressed) -> Vec<&'a Endpoint> {
+    let slices = members.slices.all();
+    slices
+        .filter(|slice| {
+            addressed
+                .port
+                .is_some_and(|port| slice.port_names.contains(&port.name))
+        })
+        .flat_map(|slice| &slice.endpoints)
+        .filter(|e| e.usable && e.address.is_ipv4() == addressed.address.is_ipv4())
+        .collect()
 }

@@ -48,12 +48,17 @@ impl ClusterArgs {
             (None, Some(url)) => Config::new(url),
             (None, None) => return Ok(None),
         };
-        config.connect_timeout = Some(Duration::from_secs(10));
-        // The server ends each watch in time, so a longer silence means that it is gone.
-        config.read_timeout = Some(super::watch::WATCH_LENGTH + Duration::from_secs(3));
-        keep_to_built_in_resolvers();
+        prepare(&mut config);
         Ok(Some(config))
     }
+}
+
+/// Sets the timeouts. Call it before any thread resolves a name.
+pub fn prepare(config: &mut Config) {
+    config.connect_timeout = Some(Duration::from_secs(10));
+    // The server ends each watch in time, so a longer silence means that it is gone.
+    config.read_timeout = Some(super::watch::WATCH_LENGTH + Duration::from_secs(3));
+    keep_to_built_in_resolvers();
 }
 
 fn parse_url(text: &str) -> Result<String> {
@@ -93,7 +98,7 @@ fn load(kubeconfig: Kubeconfig) -> Result<Config> {
 }
 
 /// A YAML error goes on to quote the file, which holds credentials.
-fn first_line(error: &anyhow::Error) -> String {
+pub fn first_line(error: &anyhow::Error) -> String {
     let cause = error.root_cause().to_string();
     cause.lines().next().unwrap_or_default().to_owned()
 }

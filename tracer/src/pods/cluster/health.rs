@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// How long the first listing may take before we say that records lack its context.
+/// How long a listing may take before we say that records lack its context.
 const SLOW: Duration = Duration::from_secs(5);
 /// How long a state must last to be worth a line. The watchers fail one after another.
 const SETTLED: Duration = Duration::from_millis(500);
@@ -24,7 +24,7 @@ pub enum News {
 /// Times count from the start.
 #[derive(Default)]
 pub struct Health {
-    /// By the plural of the kind.
+    /// By what each watches, such as `pods`.
     watches: BTreeMap<String, Watch>,
     /// Whether all watches work, and since when that has been so.
     working: (bool, Duration),
@@ -35,6 +35,16 @@ impl Health {
     pub fn set(&mut self, plural: &str, watch: Watch, now: Duration) {
         let was_failing = self.failures().next().is_some();
         self.watches.insert(plural.to_owned(), watch);
+        self.review(was_failing, now);
+    }
+
+    pub fn forget(&mut self, plural: &str, now: Duration) {
+        let was_failing = self.failures().next().is_some();
+        self.watches.remove(plural);
+        self.review(was_failing, now);
+    }
+
+    fn review(&mut self, was_failing: bool, now: Duration) {
         let working = self.watches.values().all(|watch| *watch == Watch::Current);
         if working != self.working.0 || (!was_failing && self.failures().next().is_some()) {
             self.working = (working, now);
@@ -68,7 +78,7 @@ impl Health {
     fn trouble(&self, now: Duration) -> Option<String> {
         let (plurals, reasons): (Vec<_>, Vec<_>) = self.failures().unzip();
         match reasons.first() {
-            None => (now >= SLOW).then(|| "is slow to answer".to_owned()),
+            None => (now >= self.working.1 + SLOW).then(|| "is slow to answer".to_owned()),
             Some(why) if plurals.len() == self.watches.len() => Some((*why).to_owned()),
             Some(why) => Some(format!("{why} for {}", plurals.join(", "))),
         }

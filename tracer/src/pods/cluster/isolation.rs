@@ -41,12 +41,17 @@ struct Party<'a> {
 
 impl View {
     /// What forbids the connection that `event` belongs to: nothing, its client's egress, its
-    /// server's ingress, or both. `None` unless the view is current.
+    /// server's ingress, or both. `None` unless the view is current, and knows both ends.
     pub fn isolation(&self, event: &Event) -> Option<Vec<Isolation>> {
         if !(self.policies.is_current() && self.pods.is_current() && self.namespaces.is_current()) {
             return None;
         }
         let connection = self.connection(event)?;
+        // A pod that has not been fetched would pass for an outsider, whom no selector admits.
+        let is_known = |party: Party| party.pod.is_some() || self.is_accounted_for(party.address);
+        if !(is_known(connection.client) && is_known(connection.server)) {
+            return None;
+        }
         // Policies judge the backend, and this packet had not yet been given one.
         if self
             .addressed(event)

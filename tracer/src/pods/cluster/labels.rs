@@ -5,20 +5,20 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::word::Word;
+use super::shared_str::SharedStr;
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "Option<BTreeMap<Word, Word>>")]
-pub struct Labels(Box<[(Word, Word)]>);
+#[serde(from = "Option<BTreeMap<SharedStr, SharedStr>>")]
+pub struct Labels(Box<[(SharedStr, SharedStr)]>);
 
-impl From<Option<BTreeMap<Word, Word>>> for Labels {
-    fn from(map: Option<BTreeMap<Word, Word>>) -> Self {
+impl From<Option<BTreeMap<SharedStr, SharedStr>>> for Labels {
+    fn from(map: Option<BTreeMap<SharedStr, SharedStr>>) -> Self {
         Self(map.unwrap_or_default().into_iter().collect())
     }
 }
 
 impl Labels {
-    pub fn get(&self, key: &str) -> Option<&Word> {
+    pub fn get(&self, key: &str) -> Option<&SharedStr> {
         let mut labels = self.0.iter();
         labels
             .find(|(name, _)| **name == *key)
@@ -56,10 +56,10 @@ pub struct Selector {
 
 #[derive(Clone, Debug, Deserialize)]
 struct Requirement {
-    key: Word,
-    operator: Word,
+    key: SharedStr,
+    operator: SharedStr,
     #[serde(default)]
-    values: Vec<Word>,
+    values: Vec<SharedStr>,
 }
 
 impl Selector {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use kube::Resource;
-use kube::core::{ClusterResourceScope, ObjectMeta};
+use kube::core::{NamespaceResourceScope, ObjectMeta};
 use serde::{Deserialize, Deserializer};
 
 use super::objects::{Kept, Key};
@@ -31,7 +31,8 @@ impl<'de, T: Kept> Deserialize<'de> for Slim<T> {
 
 impl<T: Kept> Resource for Slim<T> {
     type DynamicType = ();
-    type Scope = ClusterResourceScope;
+    /// This only allows a namespace to be given, which for nodes and namespaces it never is.
+    type Scope = NamespaceResourceScope;
 
     fn kind(_: &()) -> Cow<'_, str> {
         T::Api::kind(&())

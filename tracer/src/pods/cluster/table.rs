@@ -40,6 +40,16 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: Kept> Table<T> {
+    /// The whole of one listing.
+    pub fn listed(objects: impl IntoIterator<Item = (Key, T)>) -> Self {
+        let mut table = Self::default();
+        for (key, object) in objects {
+            table.insert(key, object);
+        }
+        table.finish_listing();
+        table
+    }
+
     pub fn freshness(&self) -> Freshness {
         self.freshness
     }
@@ -59,6 +69,10 @@ impl<T: Kept> Table<T> {
     pub fn find(&self, alias: &Alias) -> impl Iterator<Item = &T> + use<'_, T> {
         let objects = self.aliases.get(alias).into_iter().flatten();
         objects.map(|object| &**object)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.rows.values().map(|row| &*row.object)
     }
 
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a T> {

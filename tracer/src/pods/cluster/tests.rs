@@ -113,7 +113,7 @@ fn a_new_listing_forgets_what_was_deleted_meanwhile() {
     let mut view = cluster(&[]);
     view.pods.start_listing();
     view.pods.finish_listing();
-    assert_eq!(annotated(&view, query(WEB, DNS)).pod, None);
+    assert_eq!(annotated(&view, query(WEB, DNS)).src_pod, None);
     assert_eq!(view.pods.len(), 0);
 }
 
@@ -211,4 +211,39 @@ fn a_dropped_reply_is_judged_as_its_query() {
         forbidden(&policies, reply),
         ["Ingress kube-system/coredns closed"]
     );
+}
+
+#[test]
+fn no_policy_is_judged_while_an_end_may_be_a_pod_not_yet_fetched() {
+    let closed = policy("kube-system/closed", json!({"policyTypes": ["Ingress"]}));
+    let mut view = cluster(&[closed]).on_node("node2");
+    let event = annotated(&view, query(WEB, DNS));
+    assert_eq!(view.isolation(&event), None);
+    view.fetched_pods
+        .insert(WEB.parse().unwrap(), table::Table::listed([]));
+    assert_eq!(view.isolation(&event).unwrap().len(), 1);
+}
+
+#[test]
+fn a_pod_range_names_its_node() {
+    let spec = json!({"spec": {"podCIDRs": ["10.233.66.0/24", "fd00:66::/64"]}});
+    let view = cluster(&[node("node3", "192.0.2.3", spec)]);
+    let range = |ip: &str| {
+        view.pod_range(ip.parse().unwrap())
+            .map(|r| format!("{} {}", r.node, r.cidr))
+    };
+    assert_eq!(range("10.233.66.9").unwrap(), "node3 10.233.66.0/24");
+    assert_eq!(range("fd00:66::9").unwrap(), "node3 fd00:66::/64");
+    assert_eq!(range("10.233.67.9"), None);
+}
+
+#[test]
+fn a_host_name_finds_its_node_unless_it_fits_two() {
+    let names = ["db.example.test", "web.a.test", "web.b.test"];
+    let view = cluster(&names.map(|name| node(name, "192.0.2.9", json!({}))));
+    let called = |name| view.node_called(name).map(ToString::to_string);
+    assert_eq!(called("NODE1").unwrap(), "node1");
+    assert_eq!(called("db").unwrap(), "db.example.test");
+    assert_eq!(called("web.b.test").unwrap(), "web.b.test");
+    assert_eq!(called("web"), None);
 }

@@ -1,24 +1,49 @@
 //! The cluster as last heard of, and how to find things in it.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::objects::node::{Namespace, Node};
 use super::objects::pod::{Pod, State};
 use super::objects::policy::Policy;
 use super::objects::service::{Service, ServicePort, Slice};
 use super::objects::{Alias, Key};
+use super::shared_str::SharedStr;
 use super::table::Table;
 use crate::record::{self, End, Event, Proto};
 
 /// Plain data in memory: asking it touches nothing else.
 #[derive(Default)]
 pub struct View {
+    /// This node's.
     pub(super) pods: Table<Pod>,
+    /// What the API server lately said holds each of these addresses: a pod, or none.
+    pub(super) fetched_pods: HashMap<IpAddr, Table<Pod>>,
     pub(super) services: Table<Service>,
-    pub(super) slices: Table<Slice>,
+    /// By Service: watched for those that serve DNS, and fetched for others.
+    pub(super) members: HashMap<Key, Members>,
     pub(super) nodes: Table<Node>,
     pub(super) namespaces: Table<Namespace>,
     pub(super) policies: Table<Policy>,
+    /// Whether `pods` has those of every node.
+    has_all_pods: bool,
+}
+
+/// A Service's EndpointSlices, and the pods that it selects.
+#[derive(Default)]
+pub(super) struct Members {
+    pub slices: Table<Slice>,
+    pub pods: Table<Pod>,
+    pub is_watched: bool,
+}
+
+/// The addresses that the control plane set aside for a node's pods. Some CNIs take no notice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRange {
+    pub node: String,
+    pub cidr: IpNet,
 }
 
 /// How a pod resolves names.
@@ -50,21 +75,69 @@ impl View {
         })
     }
 
+    /// The node whose `podCIDRs` hold `address`.
+    pub fn pod_range(&self, address: IpAddr) -> Option<PodRange> {
+        self.nodes.all().find_map(|node| {
+            let cidr = *node.pod_cidrs.iter().find(|cidr| cidr.contains(&address))?;
+            let node = node.name.to_string();
+            Some(PodRange { node, cidr })
+        })
+    }
+
+    /// This node's, then those of Services.
+    fn listed_pods(&self) -> impl Iterator<Item = &Table<Pod>> {
+        let members = self.members.values().map(|members| &members.pods);
+        [&self.pods].into_iter().chain(members)
+    }
+
     /// Never another pod that has since taken its name.
     pub(super) fn same_pod(&self, pod: &record::Pod) -> Option<&Pod> {
+        let mut tables = self.listed_pods().chain(self.fetched_pods.values());
         match (&pod.uid, &pod.namespace, &pod.name) {
-            (Some(uid), ..) => self.pods.find(&Alias::Uid(uid.as_str().into())).next(),
-            (None, Some(namespace), Some(name)) => self.pods.get(&Key::new(namespace, name)),
+            (Some(uid), ..) => {
+                let uid = Alias::Uid(uid.as_str().into());
+                tables.find_map(|table| table.find(&uid).next())
+            }
+            (None, Some(namespace), Some(name)) => {
+                let key = Key::new(namespace, name);
+                tables.find_map(|table| table.get(&key))
+            }
             _ => None,
         }
     }
 
-    /// Pods' addresses are soon reused, so only a live watch can answer.
+    /// Pods' addresses are soon reused, so only a live watch or a recent answer will do.
     pub(super) fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
-        self.pods
-            .find(&Alias::Address(address))
+        self.listed_pods()
+            .chain(self.fetched_pods.get(&address))
+            .filter(|table| table.is_current())
+            .flat_map(|table| table.find(&Alias::Address(address)))
             .max_by_key(|pod| (!matches!(pod.state, State::Terminating), pod.created))
-            .filter(|_| self.pods.is_current())
+    }
+
+    /// Whether asking the API server about `address` would add nothing.
+    pub(super) fn is_accounted_for(&self, address: IpAddr) -> bool {
+        let alias = Alias::Address(address);
+        self.has_all_pods
+            || self.fetched_pods.contains_key(&address)
+            || self.nodes.find(&alias).next().is_some()
+            || self.services.find(&alias).next().is_some()
+            || self.pod_at(address).is_some()
+    }
+
+    /// The API's name for the node that has this name or host name.
+    pub(super) fn node_called(&self, name: &str) -> Option<&SharedStr> {
+        let name = name.to_lowercase();
+        let by_host_name = || {
+            let mut nodes = self.nodes.all().filter(|node| {
+                let label = node.labels.get("kubernetes.io/hostname");
+                label.is_some_and(|label| **label == name)
+                    || node.name.split('.').next() == name.split('.').next()
+            });
+            nodes.next().filter(|_| nodes.next().is_none())
+        };
+        let node = self.nodes.get(&Key::new("", &name)).or_else(by_host_name)?;
+        Some(&node.name)
     }
 
     /// Nodes behind one NAT may share an address, which then names none of them.
@@ -108,35 +181,68 @@ impl View {
 
 #[cfg(test)]
 impl View {
-    /// A current view of these API objects.
+    /// A current view of these API objects, as if all had been fetched.
     pub(crate) fn of(objects: &[serde_json::Value]) -> Self {
-        fn list<T: super::objects::Kept>(objects: &[serde_json::Value]) -> Table<T> {
+        use super::objects::Kept;
+        use super::objects::service::SERVICE_NAME;
+
+        fn list<'a, T: Kept>(objects: impl IntoIterator<Item = &'a serde_json::Value>) -> Table<T> {
             let kind = <T::Api as kube::Resource>::kind(&());
-            let mut table = Table::default();
-            for object in objects.iter().filter(|object| object["kind"] == *kind) {
+            let objects = objects.into_iter().filter(|object| object["kind"] == *kind);
+            Table::listed(objects.map(|object| {
                 let (identity, kept) =
                     T::from_wire(serde_json::from_value(object.clone()).unwrap());
-                table.insert(identity.key, kept);
-            }
-            table.finish_listing();
-            table
+                (identity.key, kept)
+            }))
         }
+        let services: Table<Service> = list(objects);
+        let members = services.all().map(|Service { key, .. }| {
+            let beside = objects
+                .iter()
+                .filter(|object| object["metadata"]["namespace"] == *key.namespace);
+            let slices = beside
+                .clone()
+                .filter(|object| object["metadata"]["labels"][SERVICE_NAME] == *key.name);
+            let members = Members {
+                slices: list(slices),
+                pods: list(beside),
+                is_watched: true,
+            };
+            (key.clone(), members)
+        });
         Self {
             pods: list(objects),
-            services: list(objects),
-            slices: list(objects),
+            fetched_pods: HashMap::new(),
+            members: members.collect(),
+            services,
             nodes: list(objects),
             namespaces: list(objects),
             policies: list(objects),
+            has_all_pods: true,
         }
+    }
+
+    /// The same, as a node has it before anything is fetched.
+    pub(super) fn on_node(mut self, node: &str) -> Self {
+        let own = self
+            .pods
+            .all()
+            .filter(|pod| pod.node.as_deref() == Some(node));
+        self.pods = Table::listed(own.map(|pod| (pod.key.clone(), pod.clone())));
+        self.members.clear();
+        self.has_all_pods = false;
+        self
     }
 
     /// The same, once the API server has gone.
     pub(crate) fn gone_stale(mut self) -> Self {
         self.pods.lose_watch();
         self.services.lose_watch();
-        self.slices.lose_watch();
         self.policies.lose_watch();
+        for members in self.members.values_mut() {
+            members.slices.lose_watch();
+            members.pods.lose_watch();
+        }
         self
     }
 }

@@ -1,59 +1,81 @@
 //! Keeps the view in step with the API server. It only ever lists and watches.
+//!
+//! Every node does this, so none of it may grow with the cluster's pods: of those, and of
+//! EndpointSlices, it watches only this node's and the DNS Services'.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Config, Resource};
+use tokio::sync::mpsc::Receiver;
+use tokio::task::{JoinSet, LocalSet};
 use tokio::time::sleep;
 
-use super::View;
+use super::fetch::{self, Request};
 use super::health::{Health, News, Watch};
-use super::objects::Kept;
+use super::objects::service::SERVICE_NAME;
+use super::objects::{Alias, Kept, Key};
 use super::slim::Slim;
 use super::table::Table;
+use super::view::Members;
+use super::{Shared, View, client};
 use crate::text::counted;
 
 /// How long the server is asked to keep each watch open.
 pub const WATCH_LENGTH: Duration = Duration::from_secs(60);
-/// A page is held whole while it is parsed, and a pod is some 10 kB of JSON.
-const PAGE_SIZE: u32 = 250;
+/// A page is held whole while it is parsed, and a pod or a node is some 10 kB of JSON.
+pub const PAGE_SIZE: u32 = 100;
+/// Anyone may make a Service with port 53. Past these, they are fetched like any other.
+const MOST_DNS_SERVICES: usize = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const TICK: Duration = Duration::from_millis(250);
 
-/// Runs for as long as the process does.
-pub async fn all(config: Config, view: Arc<RwLock<View>>) {
+/// Runs for as long as the process does. `node` is the one that it runs on, if any.
+pub async fn all(
+    config: Config,
+    node: Option<String>,
+    shared: Arc<Shared>,
+    requests: Receiver<Request>,
+) {
     let url = config.cluster_url.to_string();
     let url = url.trim_end_matches('/');
     let client = log_in(url, &config).await;
-    let watchers = Watchers {
-        client,
-        view: &view,
+    let watchers = Rc::new(Watchers {
+        client: client.clone(),
+        shared: Arc::clone(&shared),
         health: RefCell::default(),
         start: Instant::now(),
+    });
+    let all = async {
+        tokio::join!(
+            watchers.follow_all(|view| &mut view.services),
+            watchers.follow_all(|view| &mut view.nodes),
+            watchers.follow_all(|view| &mut view.namespaces),
+            watchers.follow_all(|view| &mut view.policies),
+            watchers.follow_chosen(node.as_deref()),
+            watchers.tell(url, node.as_deref()),
+            fetch::serve(&client, &shared, requests),
+        )
     };
-    tokio::join!(
-        watchers.follow(|view| &mut view.services),
-        watchers.follow(|view| &mut view.slices),
-        watchers.follow(|view| &mut view.pods),
-        watchers.follow(|view| &mut view.nodes),
-        watchers.follow(|view| &mut view.namespaces),
-        watchers.follow(|view| &mut view.policies),
-        watchers.tell(url),
-    );
+    LocalSet::new().run_until(all).await;
 }
 
 /// A credential plug-in may need the very network that is broken, so this too is tried again.
 async fn log_in(url: &str, config: &Config) -> Client {
     let mut said = false;
     loop {
-        match Client::try_from(config.clone()) {
+        match client::connect(config.clone()) {
             Ok(client) => return client,
-            Err(error) if !said => warn(url, &format!("cannot be used ({})", root_cause(&error))),
+            Err(error) if !said => warn(url, &format!("cannot be used ({})", error.root_cause())),
             Err(_) => {}
         }
         said = true;
@@ -67,27 +89,106 @@ fn warn(url: &str, trouble: &str) {
     );
 }
 
-struct Watchers<'a> {
+/// A watch whose selector comes from other objects.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Chosen {
+    PodsOn(String),
+    /// With its selector.
+    MembersOf(Key, String),
+}
+
+struct Watchers {
     client: Client,
-    view: &'a RwLock<View>,
+    shared: Arc<Shared>,
     health: RefCell<Health>,
     start: Instant,
 }
 
-type TableOf<T> = fn(&mut View) -> &mut Table<T>;
+impl Watchers {
+    async fn follow_all<T: Kept>(&self, table: fn(&mut View) -> &mut Table<T>) {
+        let api = Api::all(self.client.clone());
+        self.follow(&T::Api::plural(&()), api, watcher::Config::default(), table)
+            .await;
+    }
 
-impl Watchers<'_> {
+    async fn follow_chosen(self: &Rc<Self>, node: Option<&str>) {
+        let mut running = BTreeMap::<Chosen, JoinSet<()>>::new();
+        loop {
+            let wanted = choose(&self.shared.read(), node);
+            for (ended, mut task) in running.extract_if(.., |chosen, _| !wanted.contains(chosen)) {
+                task.shutdown().await;
+                if let Chosen::MembersOf(service, _) = ended {
+                    self.shared.write().members.remove(&service);
+                    for name in member_watches(&service) {
+                        self.health.borrow_mut().forget(&name, self.start.elapsed());
+                    }
+                }
+            }
+            for chosen in wanted {
+                running.entry(chosen).or_insert_with_key(|chosen| {
+                    let mut task = JoinSet::new();
+                    task.spawn_local(Rc::clone(self).follow_one(chosen.clone()));
+                    task
+                });
+            }
+            sleep(TICK).await;
+        }
+    }
+
+    async fn follow_one(self: Rc<Self>, chosen: Chosen) {
+        let (client, config) = (|| self.client.clone(), watcher::Config::default);
+        match chosen {
+            Chosen::PodsOn(node) => {
+                // The server's cache has an index for this, where etcd would be read whole.
+                let config = config()
+                    .fields(&format!("spec.nodeName={node}"))
+                    .any_semantic();
+                self.follow("pods", Api::all(client()), config, |view| &mut view.pods)
+                    .await;
+            }
+            Chosen::MembersOf(service, selector) => {
+                let [slices, pods] = member_watches(&service);
+                let slices = self.follow(
+                    &slices,
+                    Api::namespaced(client(), &service.namespace),
+                    config().labels(&format!("{SERVICE_NAME}={}", service.name)),
+                    |view| &mut watched(view, &service).slices,
+                );
+                if selector.is_empty() {
+                    return slices.await;
+                }
+                let pods = self.follow(
+                    &pods,
+                    Api::namespaced(client(), &service.namespace),
+                    config().labels(&selector),
+                    |view| &mut watched(view, &service).pods,
+                );
+                tokio::join!(slices, pods);
+            }
+        }
+    }
+
     /// After any error it lists afresh: a resumed watch gives no sign that it has caught up.
-    async fn follow<T: Kept>(&self, table: TableOf<T>) {
-        self.report::<T>(Watch::Listing);
+    async fn follow<T: Kept>(
+        &self,
+        name: &str,
+        api: Api<Slim<T>>,
+        config: watcher::Config,
+        table: impl Fn(&mut View) -> &mut Table<T>,
+    ) {
+        let config = config
+            .page_size(PAGE_SIZE)
+            .timeout(WATCH_LENGTH.as_secs() as u32);
+        self.report(name, Watch::Listing);
         let mut pause = FIRST_PAUSE;
         loop {
             let began = Instant::now();
-            let error = self.follow_until_error(table).await;
-            self.change(table, Table::lose_watch);
-            log::debug!("watching {}: {error}", T::Api::plural(&()));
+            let events = watcher(api.clone(), config.clone());
+            let error = self.follow_until_error(name, events, &table).await;
+            table(&mut self.shared.write()).lose_watch();
+            log::debug!("watching {name}: {error}");
             if let Some(trouble) = trouble(&error) {
-                self.report::<T>(Watch::Failed(trouble));
+                self.report(name, Watch::Failed(trouble));
             }
             if began.elapsed() > 2 * WATCH_LENGTH {
                 pause = FIRST_PAUSE;
@@ -99,54 +200,93 @@ impl Watchers<'_> {
         }
     }
 
-    async fn follow_until_error<T: Kept>(&self, table: TableOf<T>) -> watcher::Error {
-        let config = watcher::Config::default()
-            .page_size(PAGE_SIZE)
-            .timeout(WATCH_LENGTH.as_secs() as u32);
-        let mut events = pin!(watcher(Api::<Slim<T>>::all(self.client.clone()), config));
+    async fn follow_until_error<T: Kept>(
+        &self,
+        name: &str,
+        events: impl futures_util::Stream<Item = watcher::Result<Event<Slim<T>>>>,
+        table: impl Fn(&mut View) -> &mut Table<T>,
+    ) -> watcher::Error {
+        let mut events = pin!(events);
         loop {
-            match events.next().await.expect("a watcher never ends") {
-                Ok(Event::Init) => self.change(table, Table::start_listing),
-                Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                    self.change(table, |table| table.insert(object.key, object.kept));
-                }
-                Ok(Event::Delete(object)) => self.change(table, |table| table.remove(&object.key)),
-                Ok(Event::InitDone) => {
-                    self.change(table, Table::finish_listing);
-                    self.report::<T>(Watch::Current);
-                }
+            let event = match events.next().await.expect("a watcher never ends") {
+                Ok(event) => event,
                 Err(error) => return error,
+            };
+            let mut view = self.shared.write();
+            let table = table(&mut view);
+            match event {
+                Event::Init => table.start_listing(),
+                Event::InitApply(object) | Event::Apply(object) => {
+                    table.insert(object.key, object.kept)
+                }
+                Event::Delete(object) => table.remove(&object.key),
+                Event::InitDone => {
+                    table.finish_listing();
+                    self.report(name, Watch::Current);
+                }
             }
         }
     }
 
-    fn change<T>(&self, table: TableOf<T>, change: impl FnOnce(&mut Table<T>)) {
-        let mut view = self.view.write().unwrap_or_else(PoisonError::into_inner);
-        change(table(&mut view));
+    fn report(&self, name: &str, watch: Watch) {
+        self.health
+            .borrow_mut()
+            .set(name, watch, self.start.elapsed());
     }
 
-    fn report<T: Kept>(&self, watch: Watch) {
-        let mut health = self.health.borrow_mut();
-        health.set(&T::Api::plural(&()), watch, self.start.elapsed());
-    }
-
-    async fn tell(&self, url: &str) {
+    async fn tell(&self, url: &str, node: Option<&str>) {
         loop {
-            sleep(Duration::from_millis(250)).await;
-            let news = self.health.borrow_mut().news(self.start.elapsed());
-            match news {
-                Some(News::Trouble(trouble)) => warn(url, &trouble),
-                Some(News::Working) => {
-                    let view = self.view.read().unwrap_or_else(PoisonError::into_inner);
+            sleep(TICK).await;
+            let Some(news) = self.health.borrow_mut().news(self.start.elapsed()) else {
+                continue;
+            };
+            self.shared.has_settled.store(true, Ordering::Relaxed);
+            let view = self.shared.read();
+            match (news, node) {
+                (News::Trouble(trouble), Some(_)) => warn(url, &trouble),
+                (News::Trouble(trouble), None) => log::warn!(
+                    "the API server at {url} {trouble}; records may not name Services and far pods"
+                ),
+                (News::Working, Some(node)) => {
                     let pods = counted(view.pods.len() as u64, "pod");
                     let services = counted(view.services.len() as u64, "Service");
-                    drop(view);
-                    log::info!("in step with the API server at {url} ({pods}, {services})");
+                    log::info!(
+                        "in step with the API server at {url} ({pods} on this node, {services})"
+                    );
+                    if view.node_called(node).is_none() {
+                        log::warn!(
+                            "the cluster has no node called {node}, so some pods will not be named; give --node-name"
+                        );
+                    }
                 }
-                None => {}
+                (News::Working, None) => {}
             }
         }
     }
+}
+
+fn choose(view: &View, node: Option<&str>) -> Vec<Chosen> {
+    let own = node.map(|node| {
+        let listed = view.node_called(node).map(ToString::to_string);
+        Chosen::PodsOn(listed.unwrap_or_else(|| node.to_lowercase()))
+    });
+    let mut dns: Vec<_> = view.services.find(&Alias::ServesDns).collect();
+    dns.sort_by_key(|service| (&*service.key.namespace != "kube-system", &service.key));
+    dns.into_iter()
+        .take(MOST_DNS_SERVICES)
+        .map(|service| Chosen::MembersOf(service.key.clone(), service.selector.to_string()))
+        .chain(own)
+        .collect()
+}
+
+fn member_watches(Key { namespace, name }: &Key) -> [String; 2] {
+    ["endpointslices", "pods"].map(|plural| format!("the {plural} of {namespace}/{name}"))
+}
+
+fn watched<'a>(view: &'a mut View, service: &Key) -> &'a mut Members {
+    let members = view.members.entry(service.clone()).or_default();
+    members.is_watched = true;
+    members
 }
 
 /// Completes "the API server ...". A watch that has merely expired is no trouble.

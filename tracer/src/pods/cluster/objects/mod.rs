@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::labels::Labels;
-use super::word::Word;
+use super::shared_str::SharedStr;
 use crate::record::Proto;
 
 /// A kind of object that we watch and keep.
@@ -34,17 +34,17 @@ pub trait Kept: Clone + Debug + Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Alias {
     Address(IpAddr),
-    Uid(Word),
+    Uid(SharedStr),
     NodePort(u16),
-    /// An EndpointSlice's Service.
-    Owner(Key),
+    /// Every Service with a cluster IP and port 53.
+    ServesDns,
 }
 
 /// Sorts by namespace, which is empty for nodes and namespaces.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    pub namespace: Word,
-    pub name: Word,
+    pub namespace: SharedStr,
+    pub name: SharedStr,
 }
 
 impl Key {
@@ -64,13 +64,13 @@ pub struct Identity {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
-    namespace: Word,
-    name: Word,
-    uid: Word,
+    namespace: SharedStr,
+    name: SharedStr,
+    uid: SharedStr,
     resource_version: Option<String>,
     labels: Labels,
     annotations: Annotations,
-    owner_references: Vec<Owner>,
+    owner_references: Vec<OwnerReference>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
 }
@@ -79,12 +79,12 @@ pub struct Metadata {
 struct Annotations {
     /// On the API's copy of a static pod: the UID that the pod has on its node.
     #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror_of: Option<Word>,
+    mirror_of: Option<SharedStr>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Owner {
+struct OwnerReference {
     kind: String,
     name: String,
     controller: bool,
@@ -143,7 +143,7 @@ impl Protocol {
 #[serde(untagged)]
 pub enum PortRef {
     Number(u16),
-    Name(Word),
+    Name(SharedStr),
 }
 
 /// An address field may also hold a host name, `None` or nothing.

@@ -3,26 +3,29 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Alias, Identity, Kept, Labels, Wire, Word, addresses};
+use super::{Alias, Identity, Kept, Labels, SharedStr, Wire, addresses};
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub name: Word,
+    pub name: SharedStr,
     pub labels: Labels,
     /// Those that keep pods away, rather than discourage them.
     pub taints: Box<[Taint]>,
+    /// The first is of the family that its pods list first.
+    pub pod_cidrs: Box<[IpNet]>,
     addresses: Box<[IpAddr]>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(default)]
 pub struct Taint {
-    pub key: Word,
-    value: Word,
-    effect: Word,
+    pub key: SharedStr,
+    value: SharedStr,
+    effect: SharedStr,
 }
 
 /// As `kubectl taint` takes it.
@@ -36,10 +39,10 @@ impl fmt::Display for Taint {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
-    key: Word,
-    operator: Word,
-    value: Word,
-    effect: Word,
+    key: SharedStr,
+    operator: SharedStr,
+    value: SharedStr,
+    effect: SharedStr,
 }
 
 impl Toleration {
@@ -60,6 +63,8 @@ impl Toleration {
 #[serde(default)]
 pub struct Spec {
     taints: Vec<Taint>,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,6 +96,11 @@ impl Kept for Node {
             labels: metadata.labels,
             taints: taints
                 .filter(|t| &*t.effect != "PreferNoSchedule")
+                .collect(),
+            pod_cidrs: spec
+                .pod_cidrs
+                .iter()
+                .flat_map(|cidr| cidr.parse())
                 .collect(),
             addresses: addresses(status.addresses.into_iter().map(|entry| entry.address)),
         };

@@ -6,20 +6,20 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::node::Toleration;
-use super::{Alias, Identity, Kept, Key, Labels, Metadata, Protocol, Wire, Word, addresses};
+use super::{Alias, Identity, Kept, Key, Labels, Metadata, Protocol, SharedStr, Wire, addresses};
 use crate::record;
 
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub key: Key,
     /// As its node knows it.
-    pub uid: Word,
+    pub uid: SharedStr,
     pub created: Option<Timestamp>,
     pub labels: Labels,
-    pub workload: Option<Word>,
-    pub node: Option<Word>,
+    pub workload: Option<SharedStr>,
+    pub node: Option<SharedStr>,
     pub host_network: bool,
-    pub dns_policy: Word,
+    pub dns_policy: SharedStr,
     /// Those that are its own: none on the host's network, or once it has ended.
     pub addresses: Box<[IpAddr]>,
     pub named_ports: Box<[NamedPort]>,
@@ -42,20 +42,20 @@ pub enum State {
 pub struct Placement {
     pub tolerations: Vec<Toleration>,
     pub node_selector: Labels,
-    pub scheduler_says: Option<Word>,
+    pub scheduler_says: Option<SharedStr>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Waiting {
-    pub container: Word,
-    pub reason: Word,
+    pub container: SharedStr,
+    pub reason: SharedStr,
     pub restarts: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NamedPort {
-    pub name: Word,
+    pub name: SharedStr,
     pub container_port: u16,
     pub protocol: Protocol,
 }
@@ -72,7 +72,7 @@ impl Pod {
             namespace: Some(self.key.namespace.to_string()),
             name: Some(self.key.name.to_string()),
             uid: Some(self.uid.to_string()),
-            workload: self.workload.as_ref().map(Word::to_string),
+            workload: self.workload.as_ref().map(SharedStr::to_string),
         }
     }
 }
@@ -80,9 +80,9 @@ impl Pod {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
-    node_name: Option<Word>,
+    node_name: Option<SharedStr>,
     host_network: bool,
-    dns_policy: Word,
+    dns_policy: SharedStr,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     tolerations: Vec<Toleration>,
@@ -98,7 +98,7 @@ struct Container {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    phase: Word,
+    phase: SharedStr,
     #[serde(rename = "podIPs")]
     pod_ips: Vec<PodIp>,
     conditions: Vec<Condition>,
@@ -115,15 +115,15 @@ struct PodIp {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Condition {
-    r#type: Word,
-    status: Word,
-    message: Option<Word>,
+    r#type: SharedStr,
+    status: SharedStr,
+    message: Option<SharedStr>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
-    name: Word,
+    name: SharedStr,
     restart_count: u32,
     state: ContainerState,
 }
@@ -137,7 +137,7 @@ struct ContainerState {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Stop {
-    reason: Word,
+    reason: SharedStr,
     exit_code: i32,
 }
 
@@ -218,14 +218,14 @@ fn waiting(container: &ContainerStatus) -> Option<Box<Waiting>> {
 }
 
 /// A Deployment names its ReplicaSets after itself and the template's hash, so those need no watch.
-fn workload(metadata: &Metadata) -> Option<Word> {
+fn workload(metadata: &Metadata) -> Option<SharedStr> {
     let mut owners = metadata.owner_references.iter();
     let owner = owners.find(|owner| owner.controller && owner.kind != "Node")?;
     let hash = metadata.labels.get("pod-template-hash");
     let deployment = hash
         .filter(|_| owner.kind == "ReplicaSet")
         .and_then(|hash| owner.name.strip_suffix(&**hash)?.strip_suffix('-'));
-    Some(Word::shared(&match deployment {
+    Some(SharedStr::intern(&match deployment {
         Some(name) => format!("Deployment/{name}"),
         None => format!("{}/{}", owner.kind, owner.name),
     }))

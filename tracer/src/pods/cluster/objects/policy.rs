@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::super::labels::Selector;
-use super::{Identity, Kept, Key, PortRef, Protocol, Wire, Word};
+use super::{Identity, Kept, Key, PortRef, Protocol, SharedStr, Wire};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -34,9 +34,9 @@ pub struct Peer {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct IpBlock {
-    pub cidr: Word,
+    pub cidr: SharedStr,
     #[serde(default)]
-    pub except: Vec<Word>,
+    pub except: Vec<SharedStr>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -52,7 +52,7 @@ pub struct Ports {
 pub struct Spec {
     pod_selector: Selector,
     /// The API server fills this in where the author did not.
-    policy_types: Vec<Word>,
+    policy_types: Vec<SharedStr>,
     ingress: Vec<Rule>,
     egress: Vec<Rule>,
 }

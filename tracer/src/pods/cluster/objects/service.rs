@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use super::{
-    Alias, Identity, Kept, Key, Labels, Metadata, PortRef, Protocol, Wire, Word, addresses,
+    Alias, Identity, Kept, Key, Labels, Metadata, PortRef, Protocol, SharedStr, Wire, addresses,
 };
 
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct Service {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServicePort {
-    pub name: Word,
+    pub name: SharedStr,
     pub protocol: Protocol,
     pub port: u16,
     pub node_port: Option<u16>,
@@ -41,8 +41,8 @@ pub struct Spec {
     external_ips: Vec<String>,
     ports: Box<[ServicePort]>,
     selector: Labels,
-    internal_traffic_policy: Word,
-    external_traffic_policy: Word,
+    internal_traffic_policy: SharedStr,
+    external_traffic_policy: SharedStr,
 }
 
 #[derive(Default, Deserialize)]
@@ -94,21 +94,28 @@ impl Kept for Service {
         let addresses = self.cluster_ips.iter().chain(&self.external_ips);
         let node_ports = self.ports.iter().filter_map(|port| port.node_port);
         let addresses = addresses.copied().map(Alias::Address);
-        addresses.chain(node_ports.map(Alias::NodePort)).collect()
+        let serves_dns =
+            !self.cluster_ips.is_empty() && self.ports.iter().any(|port| port.port == 53);
+        addresses
+            .chain(node_ports.map(Alias::NodePort))
+            .chain(serves_dns.then_some(Alias::ServesDns))
+            .collect()
     }
 }
 
+/// The label by which an EndpointSlice names its Service.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+
 #[derive(Clone, Debug)]
 pub struct Slice {
-    service: Option<Key>,
-    pub port_names: Box<[Word]>,
+    pub port_names: Box<[SharedStr]>,
     pub endpoints: Box<[Endpoint]>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub address: IpAddr,
-    pub node: Option<Word>,
+    pub node: Option<SharedStr>,
     /// Whether a proxy may send to it: it is ready, or terminating and still serving.
     pub usable: bool,
 }
@@ -122,14 +129,14 @@ pub struct WireSlice {
 
 #[derive(Deserialize)]
 struct SlicePort {
-    name: Option<Word>,
+    name: Option<SharedStr>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WireEndpoint {
     addresses: Vec<String>,
-    node_name: Option<Word>,
+    node_name: Option<SharedStr>,
     conditions: Conditions,
 }
 
@@ -151,7 +158,6 @@ impl Kept for Slice {
             endpoints,
         }: WireSlice,
     ) -> (Identity, Self) {
-        let service = metadata.labels.get("kubernetes.io/service-name");
         let endpoints = endpoints.into_iter().flatten().filter_map(|endpoint| {
             let Conditions {
                 ready,
@@ -168,17 +174,9 @@ impl Kept for Slice {
         });
         let ports = ports.into_iter().flatten();
         let slice = Self {
-            service: service.map(|name| Key {
-                namespace: metadata.namespace.clone(),
-                name: name.clone(),
-            }),
             port_names: ports.map(|port| port.name.unwrap_or_default()).collect(),
             endpoints: endpoints.collect(),
         };
         (metadata.identity(), slice)
-    }
-
-    fn aliases(&self) -> Vec<Alias> {
-        self.service.clone().map(Alias::Owner).into_iter().collect()
     }
 }
