@@ -94,12 +94,17 @@ spec:
             - --write=/captures/$(NODE_NAME).jsonl.gz
             - --rotate=50M
             - --keep=10
-            - --metrics=:9753
+            # Without authentication, on the node's network. Give an address to narrow it.
+            - "--metrics=:9753"
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
           # There is no liveness probe: a broken firewall would fail it, and end the trace.
           ports:
             - name: metrics
@@ -122,6 +127,9 @@ spec:
                 - NET_ADMIN # read rulesets, conntrack, IPVS and WireGuard peers
                 - SYSLOG # turn kernel addresses into function names
                 - SYS_RESOURCE # lock memory for maps, before Linux 5.11
+                - NET_RAW # `why` pings
+                - SETUID # `why` asks as the pod's user
+                - SETGID
             seccompProfile:
               type: RuntimeDefault
             # The runtimes' default profiles hide other processes' namespaces, or forbid bpf.
@@ -138,6 +146,8 @@ spec:
             - name: cgroups
               mountPath: /host/sys/fs/cgroup
               readOnly: true
+            - name: tmp
+              mountPath: /tmp
       volumes:
         - name: captures
           hostPath:
@@ -150,3 +160,7 @@ spec:
         - name: cgroups
           hostPath:
             path: /sys/fs/cgroup
+        - name: tmp
+          emptyDir:
+            medium: Memory
+            sizeLimit: 16Mi

@@ -9,8 +9,8 @@ image:
 imagePullSecrets: []
 
 apiServer:
-  # Every node then watches all pods, Services, EndpointSlices, nodes, namespaces and
-  # NetworkPolicies. Without it there is no RBAC and no token, and local pods are still named.
+  # Every node then watches its own pods and the DNS Service's, and all Services, nodes, namespaces
+  # and NetworkPolicies. Without it there is no RBAC and no token, and local pods are still named.
   enabled: true
   # Such as https://10.0.0.1:6443. Empty means the `kubernetes` Service, which needs kube-proxy.
   url: ""
@@ -21,8 +21,13 @@ captures:
   keep: 10
 
 metrics:
-  # Served without authentication on each node's own addresses.
+  # Served WITHOUT AUTHENTICATION on the node's network: whoever can reach the node, its pods
+  # included, can read the resolvers' addresses and which namespaces have failures. No label holds a
+  # queried name.
   enabled: true
+  # Empty means every IPv4 address of the node, public ones included. $(NODE_IP) is only its own
+  # address in the cluster (write "[$(NODE_IP)]" for IPv6), and 127.0.0.1 only itself.
+  address: ""
   port: 9753
   # These two need the Prometheus operator.
   podMonitor: false

@@ -52,7 +52,8 @@ spec:
             - --rotate={{ .Values.captures.rotate }}
             - --keep={{ .Values.captures.keep }}
             {{- if .Values.metrics.enabled }}
-            - --metrics=:{{ .Values.metrics.port }}
+            # Without authentication, on the node's network. Give an address to narrow it.
+            - "--metrics={{ .Values.metrics.address }}:{{ .Values.metrics.port }}"
             {{- end }}
             {{- if and .Values.apiServer.enabled .Values.apiServer.url }}
             - --api-server={{ .Values.apiServer.url }}
@@ -65,6 +66,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: NODE_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.hostIP
           {{- if .Values.metrics.enabled }}
           # There is no liveness probe: a broken firewall would fail it, and end the trace.
           ports:
@@ -85,6 +90,9 @@ spec:
                 - NET_ADMIN # read rulesets, conntrack, IPVS and WireGuard peers
                 - SYSLOG # turn kernel addresses into function names
                 - SYS_RESOURCE # lock memory for maps, before Linux 5.11
+                - NET_RAW # `why` pings
+                - SETUID # `why` asks as the pod's user
+                - SETGID
             seccompProfile:
               type: RuntimeDefault
             # The runtimes' default profiles hide other processes' namespaces, or forbid bpf.
@@ -101,6 +109,8 @@ spec:
             - name: cgroups
               mountPath: /host/sys/fs/cgroup
               readOnly: true
+            - name: tmp
+              mountPath: /tmp
       volumes:
         - name: captures
           hostPath:
@@ -113,3 +123,7 @@ spec:
         - name: cgroups
           hostPath:
             path: /sys/fs/cgroup
+        - name: tmp
+          emptyDir:
+            medium: Memory
+            sizeLimit: 16Mi

@@ -30,6 +30,17 @@ fn the_chart_passes_lint_and_renders_the_plain_manifest() {
 }
 
 #[test]
+fn the_metrics_address_is_a_value() {
+    let rendered = offline(&format!(
+        "{TEMPLATE} --set-string 'metrics.address=[$(NODE_IP)]'"
+    ));
+    assert!(
+        rendered.contains(r#"- "--metrics=[$(NODE_IP)]:9753""#),
+        "{rendered}"
+    );
+}
+
+#[test]
 fn the_api_server_accepts_them_and_the_account_can_only_list_and_watch() {
     let lab = Lab::new();
     let plane = ControlPlane::start(&lab);
@@ -77,6 +88,7 @@ fn live_metrics_pass_promtool_and_have_all_that_the_alerts_and_dashboard_use() {
         used.iter()
             .all(|name| metrics.lines().any(|line| line.starts_with(name)))
     });
+    assert!(!metrics.contains(".test"), "a label holds a queried name");
     fs::write(lab.path("metrics"), metrics).unwrap();
     offline(&format!(
         "promtool check metrics <{}",
