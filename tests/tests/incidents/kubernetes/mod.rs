@@ -6,6 +6,8 @@ mod founding;
 mod kubelet;
 mod manifests;
 mod nested;
+mod on_demand;
+mod plug_in;
 
 use std::path::Path;
 use std::process::Command;

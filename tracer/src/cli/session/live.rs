@@ -1,20 +1,23 @@
 //! What only a live run does: it says what it watches, that it is alive, and what it found.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
-use super::thinner::Thinner;
+use super::WATCHED;
+use super::thinner::{self, Thinner};
 use crate::cli::output_args::Mode;
 use crate::findings::Findings;
 use crate::output::metrics::{self, Metrics};
 use crate::output::phrases;
-use crate::record::Record;
+use crate::record::{Record, Stats, Totals};
 
 /// The sign of life comes soon at first, and then less and less often.
 const FIRST_SIGN: SignedDuration = SignedDuration::from_secs(5);
 const RAREST_SIGN: SignedDuration = SignedDuration::from_mins(5);
+const WATCHED_STATS_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct Live {
     pub findings: Findings,
@@ -23,7 +26,11 @@ pub struct Live {
     drops_only: bool,
     last_sign: Timestamp,
     sign_interval: SignedDuration,
-    pub thinner: Thinner,
+    /// The records come from a cluster's nodes, not from this machine's kernel.
+    is_cluster: bool,
+    stats_interval: SignedDuration,
+    /// By node.
+    thinners: HashMap<String, Thinner>,
 }
 
 impl Live {
@@ -35,8 +42,54 @@ impl Live {
             drops_only: false,
             last_sign: Timestamp::UNIX_EPOCH,
             sign_interval: FIRST_SIGN,
-            thinner: Thinner::default(),
+            is_cluster: false,
+            stats_interval: match std::env::var_os(WATCHED) {
+                Some(_) => WATCHED_STATS_INTERVAL,
+                None => thinner::INTERVAL,
+            },
+            thinners: HashMap::new(),
         }
+    }
+
+    /// One node's timeout may be another's drop, so the findings must remember drops.
+    pub fn for_cluster(mode: Mode) -> Self {
+        Self {
+            findings: Findings::default(),
+            is_cluster: true,
+            ..Self::new(mode)
+        }
+    }
+
+    /// The `stats` record to keep, when one is due.
+    pub fn thin(&mut self, stats: &Stats) -> Option<Stats> {
+        self.thinners.get_mut(&stats.node)?.add(stats)
+    }
+
+    /// The same, due or not.
+    pub fn last_stats(&mut self, node: &str) -> Option<Stats> {
+        self.thinners.get_mut(node)?.take()
+    }
+
+    /// The latest of each run, added up.
+    fn totals(&self) -> Totals {
+        let mut sum = Totals::default();
+        for (_, totals) in self.findings.runs().iter().filter_map(|run| run.totals) {
+            for (sum, part) in [
+                (&mut sum.seen, totals.seen),
+                (&mut sum.recorded, totals.recorded),
+                (&mut sum.filtered, totals.filtered),
+                (&mut sum.lost, totals.lost),
+                (&mut sum.out_of_scope, totals.out_of_scope),
+                (&mut sum.answered, totals.answered),
+                (&mut sum.failed, totals.failed),
+                (&mut sum.not_followed, totals.not_followed),
+                (&mut sum.pending, totals.pending),
+                (&mut sum.skipped, totals.skipped),
+            ] {
+                *sum = sum.saturating_add(part);
+            }
+        }
+        sum
     }
 
     pub fn serve_metrics(&mut self, address: SocketAddr) -> Result<()> {
@@ -55,9 +108,10 @@ impl Live {
         match record {
             Record::Header(header) => {
                 self.last_sign = header.time;
-                self.thinner = Thinner::starting(header.time);
+                let thinner = Thinner::starting(header.time, self.stats_interval);
+                self.thinners.insert(header.node.clone(), thinner);
                 self.drops_only = header.scope.drops_only;
-                if self.mode != Mode::Tui {
+                if self.mode != Mode::Tui && !self.is_cluster {
                     log::info!(
                         "watching {} on {}; times are UTC",
                         phrases::scope(header),
@@ -70,7 +124,12 @@ impl Live {
                 if matches!(self.mode, Mode::Text | Mode::None)
                     && stats.time.duration_since(self.last_sign).abs() >= self.sign_interval =>
             {
-                log::info!("{}", phrases::totals(&stats.totals, self.drops_only));
+                let totals = if self.is_cluster {
+                    self.totals()
+                } else {
+                    stats.totals
+                };
+                log::info!("{}", phrases::totals(&totals, self.drops_only));
                 self.last_sign = stats.time;
                 self.sign_interval = RAREST_SIGN.min(self.sign_interval * 2);
             }

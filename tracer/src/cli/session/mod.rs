@@ -2,6 +2,7 @@
 
 mod live;
 mod repeats;
+mod per_node;
 mod stream;
 mod thinner;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use self::live::Live;
+use self::per_node::PerNode;
 use self::stream::Stream;
 use super::output_args::{Mode, OutputArgs};
 use crate::findings::Report;
@@ -23,6 +25,10 @@ use crate::record::Record;
 use crate::record::capture::{Item, Line};
 pub use crate::tui::Pace;
 use crate::tui::Tui;
+use crate::tui::nodes::Nodes;
+
+/// Set in the environment of a trace that `kubectl dnsdrop` shows live, which needs fresher `stats`.
+pub const WATCHED: &str = "DNSDROP_WATCHED";
 
 enum Screen {
     Stream(Box<Stream>),
@@ -36,7 +42,7 @@ pub struct Session {
     live: Option<Live>,
     /// How many more events `-c` allows, and the failures that came after the last.
     room: u64,
-    left_out: u64,
+    left_out: PerNode,
     duration: Option<Duration>,
     /// When the first record came.
     pub(super) started: Arc<OnceLock<Instant>>,
@@ -57,12 +63,31 @@ impl Session {
             },
             live: (pace == Pace::Live).then(|| Live::new(mode)),
             room: args.count.unwrap_or(u64::MAX),
-            left_out: 0,
+            left_out: PerNode::default(),
             duration: args.duration,
             started: Arc::default(),
             fail_on_findings: args.fail_on_findings,
             has_failures: false,
         })
+    }
+
+    /// For the live records of several nodes.
+    pub fn for_cluster(args: &OutputArgs) -> Result<Self> {
+        let mode = args.mode(false)?;
+        let mut session = Self::open(args, mode, Pace::Live)?;
+        session.live = Some(Live::for_cluster(mode));
+        match &mut session.screen {
+            Screen::Stream(stream) => stream.name_nodes(),
+            Screen::Tui(tui) => tui.expect_nodes(),
+            Screen::None => {}
+        }
+        Ok(session)
+    }
+
+    pub fn show_nodes(&self, nodes: impl FnOnce() -> Nodes) {
+        if let Screen::Tui(tui) = &self.screen {
+            tui.show_nodes(nodes());
+        }
     }
 
     pub(super) fn serve_metrics(&mut self, address: SocketAddr) -> Result<()> {
@@ -152,11 +177,13 @@ impl Session {
         Ok(super::exit_code(self.fail_on_findings && self.has_failures))
     }
 
-    fn write_line(&mut self, source: usize, mut line: Line) -> Result<()> {
+    pub fn write_line(&mut self, source: usize, mut line: Line) -> Result<()> {
         self.started.get_or_init(Instant::now);
+        self.left_out.reset_at_header(&line.record);
+        let left_out = self.left_out.of(&line.record);
         match &mut line.record {
             Record::Event(event) if self.room == 0 => {
-                self.left_out += event.counts_as_seen();
+                self.left_out.add(event);
                 return Ok(());
             }
             Record::Event(event) => {
@@ -164,10 +191,14 @@ impl Session {
                 self.has_failures |= event.is_failure();
             }
             Record::Header(_) => {}
-            Record::Stats(stats) => stats.totals.leave_out(self.left_out),
+            Record::Stats(stats) => stats.totals.leave_out(left_out),
             Record::Summary(summary) => {
-                summary.totals.leave_out(self.left_out);
-                if let Some(stats) = self.live.as_mut().and_then(|live| live.thinner.take()) {
+                summary.totals.leave_out(left_out);
+                if let Some(stats) = self
+                    .live
+                    .as_mut()
+                    .and_then(|live| live.last_stats(&summary.node))
+                {
                     self.store(&Record::Stats(stats).into())?;
                 }
             }
@@ -178,7 +209,7 @@ impl Session {
         self.live.iter_mut().for_each(|live| live.add(&line.record));
         match (&mut self.live, &line.record) {
             (Some(live), Record::Stats(stats)) => {
-                if let Some(stats) = live.thinner.add(stats) {
+                if let Some(stats) = live.thin(stats) {
                     self.store(&Record::Stats(stats).into())?;
                 }
             }

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 
 use super::Pace;
 use super::repeats::Repeats;
+use super::per_node::PerNode;
 use crate::output::outlet::Outlet;
 use crate::output::text::{EventText, Ink, wants_colour};
 use crate::record::Record;
@@ -26,7 +27,7 @@ pub struct Stream {
     first_node: Option<String>,
     /// The records that found the queue full, and the failures that they stood for.
     not_shown: u64,
-    failures_not_shown: u64,
+    failures_not_shown: PerNode,
     closed: bool,
 }
 
@@ -66,9 +67,14 @@ impl Stream {
             out,
             first_node: None,
             not_shown: 0,
-            failures_not_shown: 0,
+            failures_not_shown: PerNode::default(),
             closed: false,
         })
+    }
+
+    /// Puts the node in every line of text, not only once a second has been seen.
+    pub fn name_nodes(&mut self) {
+        self.text.iter_mut().for_each(|text| text.nodes = true);
     }
 
     /// The ink for text; none for JSON.
@@ -90,6 +96,7 @@ impl Stream {
         if let (Some(text), Some(node)) = (&mut self.text, line.record.node()) {
             text.nodes |= self.first_node.get_or_insert_with(|| node.to_owned()) != node;
         }
+        self.failures_not_shown.reset_at_header(&line.record);
         let bytes = match (&mut self.text, &line.record) {
             (Some(text), Record::Event(event)) => text.render(event).into_bytes(),
             (Some(_), _) => return Ok(()),
@@ -105,7 +112,7 @@ impl Stream {
                         );
                     }
                     self.not_shown += 1;
-                    self.failures_not_shown += event.counts_as_seen();
+                    self.failures_not_shown.add(event);
                 }
                 Ok(())
             }
@@ -155,8 +162,9 @@ impl Stream {
     /// For whoever reads this stream, what it never got is lost.
     fn own_totals(&self, line: &Line) -> Line {
         let mut line = line.clone();
+        let missed = self.failures_not_shown.of(&line.record);
         if let Some(totals) = line.record.totals_mut() {
-            let missed = self.failures_not_shown.min(totals.recorded);
+            let missed = missed.min(totals.recorded);
             totals.recorded -= missed;
             totals.lost += missed;
         }

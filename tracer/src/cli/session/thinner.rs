@@ -4,18 +4,19 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::record::Stats;
 
-const INTERVAL: SignedDuration = SignedDuration::from_secs(10);
+pub const INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 
-#[derive(Default)]
 pub struct Thinner {
+    interval: SignedDuration,
     last_kept: Timestamp,
     /// All since then as one, with rates since then.
     held: Option<Stats>,
 }
 
 impl Thinner {
-    pub fn starting(time: Timestamp) -> Self {
+    pub fn starting(time: Timestamp, interval: SignedDuration) -> Self {
         Self {
+            interval,
             last_kept: time,
             held: None,
         }
@@ -40,7 +41,7 @@ impl Thinner {
             }
         }
         self.held = Some(merged);
-        if elapsed >= INTERVAL {
+        if elapsed >= self.interval {
             self.take()
         } else {
             None
@@ -62,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_kept_record_speaks_for_its_whole_interval() {
-        let mut thinner = Thinner::starting(samples::stats(0).time);
+        let mut thinner = Thinner::starting(samples::stats(0).time, INTERVAL);
         let seconds = (1..=12).map(|second| {
             let mut stats = samples::stats(second);
             if second != 2 {

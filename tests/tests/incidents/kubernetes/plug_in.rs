@@ -1,0 +1,400 @@
+//! `kubectl dnsdrop`, through the real kubectl and API server, to real tracers on two nodes that
+//! are network namespaces. Only the kubelets are mocks: `cargo xtask test --only cluster` has real ones.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::{fs, io, thread};
+
+use dnsdrop_tests::kubernetes::{ControlPlane, MockKubelet, deploy};
+use dnsdrop_tests::{Daemon, Host, Lab, SERVICE, Trace, binary};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::*;
+
+const DNS: &str = "10.233.65.2";
+
+/// default/web on node1 asks kube-system/coredns on node2, through VXLAN and a router.
+struct TwoNodes<'a> {
+    _kubelet: MockKubelet,
+    plane: ControlPlane<'a>,
+    node2: Host,
+    web: Host,
+    _dnsmasq: Daemon,
+    state: Arc<State>,
+}
+
+#[derive(Default)]
+struct State {
+    node2_is_down: AtomicBool,
+    /// The commands that run on nodes.
+    running: AtomicUsize,
+}
+
+#[test]
+fn the_cluster_is_traced_from_a_laptop() {
+    let lab = Lab::new();
+    let mut cluster = TwoNodes::start(&lab);
+    refusals_are_named(&cluster);
+    let temporary = temporary_pods_join_both_ends_and_are_removed(&cluster);
+
+    cluster.plane.start_these_controllers("daemonset");
+    cluster.plane.install_chart();
+    wait_until("the DaemonSet's pods run", || {
+        let pods = cluster.tracer_pods("dnsdrop");
+        pods.iter()
+            .filter(|pod| pod["status"]["phase"] == "Running")
+            .count()
+            == 2
+    });
+    let installed = &cluster.tracer_pods("dnsdrop")[0];
+    for field in [
+        "hostNetwork",
+        "hostPID",
+        "dnsPolicy",
+        "containers/0/securityContext",
+    ] {
+        let path = format!("/spec/{field}");
+        assert_eq!(
+            temporary.pointer(&path).unwrap(),
+            installed.pointer(&path).unwrap()
+        );
+    }
+    a_node_that_dies_and_comes_back_leaves_a_counted_gap(&cluster);
+    a_dead_laptop_leaves_no_tracer(&cluster);
+    cluster.plane.become_self_signed();
+    check_goes_by_kubectls_context_credential_plug_in_and_proxy(&lab, &cluster);
+}
+
+fn refusals_are_named(cluster: &TwoNodes) {
+    let enforce = "pod-security.kubernetes.io/enforce";
+    cluster.plane.create(
+        "namespaces",
+        json!({"metadata": {"name": "guarded", "labels": {enforce: "baseline"}}}),
+    );
+    let missing = format!("trace --image {}", MockKubelet::MISSING_IMAGE);
+    for (user, words, parts) in [
+        ("nobody", "trace", ["cannot list nodes", "plugin-rbac.yaml"]),
+        ("stranger", "check", ["Unauthorized", "log in"]),
+        (
+            "operator",
+            "check --tracer-namespace default",
+            ["may not get pods/exec in default", "plugin-rbac.yaml"],
+        ),
+        (
+            "admin",
+            "trace --tracer-namespace guarded",
+            ["violates PodSecurity \"baseline", enforce],
+        ),
+        (
+            "operator",
+            &missing,
+            ["localhost/missing:1 cannot be pulled", "--image"],
+        ),
+        (
+            "operator",
+            "trace --node node9",
+            ["no node called node9", "kubectl get nodes"],
+        ),
+        (
+            "operator",
+            "trace -n guarded",
+            ["no pod that -n", "kubectl get pods"],
+        ),
+        (
+            "operator",
+            "why db --in-pod web-9",
+            ["no pod default/web-9", "whole name"],
+        ),
+    ] {
+        let output = cluster.kubectl(user, words).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        let error = stderr.lines().last().unwrap();
+        assert!(
+            output.status.code() == Some(1) && parts.iter().all(|part| error.contains(part)),
+            "{words}: {stderr}"
+        );
+    }
+    assert!(cluster.tracer_pods("dnsdrop-temporary").is_empty());
+}
+
+/// Returns one of them.
+fn temporary_pods_join_both_ends_and_are_removed(cluster: &TwoNodes) -> Value {
+    let mut trace = Trace::start(&mut cluster.kubectl(
+        "operator",
+        "trace -n default -o json -w both.jsonl -- --dns-timeout 1s",
+    ));
+    await_status(&mut trace, "creating 2 temporary pods in kube-system", 1);
+    await_status(&mut trace, "watching 2 of 2 nodes", 1);
+    let pod = cluster.tracer_pods("dnsdrop-temporary").remove(0);
+    assert_eq!(pod["spec"]["tolerations"], json!([{"operator": "Exists"}]));
+
+    cluster.node2.nft("table ip wall { chain through { type filter hook forward priority 0; udp dport 53 drop; }; }");
+    // node2 cannot name the client, so only the laptop's own knowledge gets its drop past `-n`.
+    wait_until("a drop on node2 is named", || {
+        cluster.web.dig(SERVICE, "api.example.test");
+        cluster.plane.sh("cat both.jsonl").contains("firewall-rule")
+    });
+    let drop = trace.wait_for(json!({"type": "drop", "node": "node2", "src_pod": {"name": "web"}}));
+    trace.wait_for(json!({"type": "timeout", "node": "node1", "dns": {"id": drop["dns"]["id"]}, "dst_node": "node2"}));
+    trace.wait_where("figures for the endpoint", |record| {
+        record["destinations"][0]["address"] == format!("{DNS}:53")
+    });
+    cluster.node2.nft("delete table ip wall");
+
+    trace.process.signal(Signal::SIGINT);
+    let capture = trace.wait();
+    assert!(
+        capture.status.success() && capture.stderr.contains("removed 2 temporary pods"),
+        "{}",
+        capture.stderr
+    );
+    assert_eq!(
+        capture
+            .records
+            .iter()
+            .filter(|record| record["type"] == "summary")
+            .count(),
+        2
+    );
+    assert!(cluster.tracer_pods("dnsdrop-temporary").is_empty());
+    let report = cluster
+        .kubectl("nobody", "report both.jsonl")
+        .output()
+        .unwrap()
+        .stdout;
+    for findings in [&capture.stderr, &String::from_utf8(report).unwrap()] {
+        assert!(
+            findings.contains("firewall-rule") && findings.contains("node1"),
+            "{findings}"
+        );
+    }
+    pod
+}
+
+fn a_node_that_dies_and_comes_back_leaves_a_counted_gap(cluster: &TwoNodes) {
+    let mut trace = Trace::start(&mut cluster.kubectl("operator", "trace -A -o json"));
+    await_status(&mut trace, "using the DaemonSet's pods in kube-system", 1);
+    await_status(&mut trace, "watching 2 of 2 nodes", 1);
+    cluster.state.node2_is_down.store(true, Relaxed);
+    await_status(&mut trace, "node2 is not reporting", 1);
+    cluster.web.dig(SERVICE, "meanwhile.example");
+    trace.wait_for(json!({"node": "node1", "dns": {"name": "meanwhile.example"}}));
+
+    cluster.state.node2_is_down.store(false, Relaxed);
+    await_status(&mut trace, "node2 is reporting, after a gap of", 1);
+    cluster.web.dig(SERVICE, "after.example");
+    trace.wait_for(json!({"node": "node2", "dns": {"name": "after.example"}}));
+    trace.process.signal(Signal::SIGTERM);
+    let stderr = trace.wait().stderr;
+    assert!(
+        stderr.contains("missing from node2 (") && stderr.contains(" s in 1 gap)"),
+        "{stderr}"
+    );
+}
+
+fn a_dead_laptop_leaves_no_tracer(cluster: &TwoNodes) {
+    let mut trace = Trace::start(&mut cluster.kubectl(
+        "operator",
+        "trace -l kubernetes.io/os=linux --node *2 -o json",
+    ));
+    await_status(&mut trace, "watching 1 of 1 node", 1);
+    trace.process.signal(Signal::SIGKILL);
+    wait_until("nothing runs on the nodes", || {
+        cluster.state.running.load(Relaxed) == 0
+    });
+}
+
+fn check_goes_by_kubectls_context_credential_plug_in_and_proxy(lab: &Lab, cluster: &TwoNodes) {
+    let tunnels = proxy(&cluster.plane.node);
+    let version = "client.authentication.k8s.io/v1";
+    let credential =
+        json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "operator"}});
+    let exec = json!({"apiVersion": version, "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never"});
+    let mut config: Value =
+        serde_json::from_slice(&fs::read(lab.path("admin.conf")).unwrap()).unwrap();
+    config["current-context"] = "another".into();
+    config["users"][0]["user"] = json!({"exec": exec});
+    config["clusters"][0]["cluster"]["certificate-authority"] = "../ca.crt".into();
+    fs::create_dir_all(lab.path(".kube")).unwrap();
+    fs::write(lab.path(".kube/config"), config.to_string()).unwrap();
+
+    let mut check = cluster.kubectl("nobody", "check --context lab");
+    let output = check
+        .env_remove("KUBECONFIG")
+        .env("HTTPS_PROXY", "http://127.0.0.1:3128")
+        .output()
+        .unwrap();
+    let table = String::from_utf8_lossy(&output.stdout);
+    let rows = table
+        .lines()
+        .take(3)
+        .map(|row| row.split_whitespace().take(2).collect::<Vec<_>>().join(" "));
+    assert_eq!(
+        rows.collect::<Vec<_>>(),
+        ["NODE TRACES", "node1 yes", "node2 yes"],
+        "{output:?}"
+    );
+    assert!(output.status.success() && tunnels.load(Relaxed) >= 2);
+}
+
+/// An HTTP proxy on `host` that leads to the lab's API server. Returns its count of tunnels.
+fn proxy(host: &Host) -> Arc<AtomicUsize> {
+    let listener = host.enter(|| TcpListener::bind("127.0.0.1:3128").unwrap());
+    let tunnels = Arc::<AtomicUsize>::default();
+    let (host, count) = (host.clone(), Arc::clone(&tunnels));
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let head = BufReader::new(&client).lines().map_while(Result::ok);
+            let head: Vec<_> = head.take_while(|line| !line.is_empty()).collect();
+            assert_eq!(head[0], "CONNECT 198.51.100.1:6443 HTTP/1.1");
+            let server = host.enter(|| TcpStream::connect("198.51.100.1:6443").unwrap());
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            count.fetch_add(1, Relaxed);
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                thread::spawn(move || {
+                    io::copy(&mut from, &mut to).and(to.shutdown(std::net::Shutdown::Write))
+                });
+            }
+        }
+    });
+    tunnels
+}
+
+impl<'a> TwoNodes<'a> {
+    fn start(lab: &'a Lab) -> Self {
+        let plane = ControlPlane::start_with(lab, MockKubelet::API_SERVER_FLAGS);
+        let (node1, node2) = (plane.node.clone(), lab.router("node2"));
+        lab.link(
+            (&plane.outside, "eth1", "203.0.113.254/24"),
+            (&node2, "eth0", "203.0.113.2/24"),
+        );
+        node2.sh("ip route add default via 203.0.113.254");
+        for (node, own, peer, remote) in [
+            (&node1, 64, 65, "203.0.113.2"),
+            (&node2, 65, 64, "198.51.100.1"),
+        ] {
+            node.sh(&format!(
+                "ip link add overlay address 02:00:00:00:01:{own} type vxlan id 1 remote {remote} dstport 8472
+                 ip addr add 10.233.{own}.0/32 dev overlay; ip link set overlay up
+                 ip neigh add 10.233.{peer}.0 lladdr 02:00:00:00:01:{peer} dev overlay
+                 ip route add 10.233.{peer}.0/24 via 10.233.{peer}.0 dev overlay onlink"
+            ));
+        }
+        node1.nft(&format!(
+            "table ip service {{ chain in {{ type nat hook prerouting priority -100; ip daddr {SERVICE} dnat to {DNS}; }}; }}"
+        ));
+        let (web, coredns) = (
+            plane.node.pod("default", "web", 10),
+            lab.pod("kube-system", "coredns"),
+        );
+        lab.link(
+            (&node2, "cni0", "10.233.65.1/24"),
+            (&coredns, "eth0", "10.233.65.2/24"),
+        );
+        coredns.sh("ip route add default via 10.233.65.1");
+        let dnsmasq = coredns.dnsmasq(53, "");
+        web.await_dns(SERVICE, "");
+        register(&plane);
+
+        let state = Arc::<State>::default();
+        let nodes = [[node1, web.clone()], [node2.clone(), coredns]];
+        let (root, admin, shared) = (lab.path(""), (*plane).clone(), Arc::clone(&state));
+        let kubelet = MockKubelet::start(&plane, move |exec| {
+            let pod = admin.request(
+                "GET",
+                &format!("/api/v1/namespaces/kube-system/pods/{}", exec.pod),
+                &Value::Null,
+            );
+            let is_node2 = pod.is_ok_and(|pod| pod["spec"]["nodeName"] == "node2");
+            let is_cut = || is_node2 && shared.node2_is_down.load(Relaxed);
+            if is_cut() {
+                return;
+            }
+            // The pod's mounts, and the bounds of its node.
+            let hosts = &nodes[usize::from(is_node2)];
+            let mut command = admin.command(&hosts[0], binary());
+            command
+                .env_remove("KUBECONFIG")
+                .env("TMPDIR", &root)
+                .args(&exec.command[1..3]);
+            if exec.command[2] != "check" {
+                command.args(hosts.iter().map(|host| format!("--netns={}", host.netns)));
+            }
+            let host_root = format!("--host-root={}", root.display());
+            command.args(
+                exec.command[3..]
+                    .iter()
+                    .map(|word| word.replace("--host-root=/host", &host_root)),
+            );
+            shared.running.fetch_add(1, Relaxed);
+            exec.run(&mut command, is_cut);
+            shared.running.fetch_sub(1, Relaxed);
+        });
+        Self {
+            _kubelet: kubelet,
+            plane,
+            node2,
+            web,
+            _dnsmasq: dnsmasq,
+            state,
+        }
+    }
+
+    fn kubectl(&self, user: &str, words: &str) -> Command {
+        let mut command = self.plane.plug_in(&binary(), user);
+        command.args(words.split(' '));
+        command
+    }
+
+    fn tracer_pods(&self, name: &str) -> Vec<Value> {
+        let path = format!("/api/v1/pods?labelSelector=app.kubernetes.io/name={name}");
+        self.plane.request("GET", &path, &Value::Null).unwrap()["items"]
+            .as_array()
+            .unwrap()
+            .clone()
+    }
+}
+
+/// Tells the API server of it all, and gives `operator` the plug-in's rights and no others.
+fn register(plane: &ControlPlane) {
+    plane
+        .request("DELETE", "/api/v1/nodes/node1", &Value::Null)
+        .unwrap();
+    plane.create("nodes", MockKubelet::node("node1", "198.51.100.1"));
+    plane.create("nodes", MockKubelet::node("node2", "203.0.113.2"));
+    plane.report_running(
+        &create_pod(plane, "default", "web", "web", json!({})),
+        "10.233.64.10",
+    );
+    plane.report_running(
+        &create_pod(
+            plane,
+            "kube-system",
+            "coredns",
+            "coredns",
+            json!({"nodeName": "node2"}),
+        ),
+        DNS,
+    );
+    create_dns_service(plane);
+    let slice = json!({
+        "metadata": {"name": "coredns", "labels": {"kubernetes.io/service-name": "coredns"}},
+        "addressType": "IPv4",
+        "ports": [{"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "dns-tcp", "port": 53}],
+        "endpoints": [{"addresses": [DNS], "nodeName": "node2", "targetRef": {"name": "coredns"}}],
+    });
+    plane.create(
+        "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices",
+        slice,
+    );
+    plane.sh(&format!(
+        "kubectl apply --validate=strict -f {}
+         kubectl create clusterrolebinding operator --clusterrole dnsdrop-plugin-read --user operator
+         kubectl create rolebinding operator --clusterrole dnsdrop-plugin-run --user operator -n kube-system",
+        deploy("plugin-rbac.yaml").display()
+    ));
+}
