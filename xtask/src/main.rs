@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod bench;
+mod cluster;
 mod dist;
 mod ebpf;
 mod guest;
@@ -38,6 +39,8 @@ enum Job {
     },
     /// Run tests with the debug build, or any command, under another kernel in QEMU
     Guest(guest::Args),
+    /// Try `kubectl dnsdrop` on a cluster of two guests, as `test --only cluster` does
+    Cluster(cluster::Args),
 }
 
 fn run(job: Job) -> Result<()> {
@@ -49,6 +52,7 @@ fn run(job: Job) -> Result<()> {
         Job::Ebpf { check: true, .. } => ebpf::check_fresh(),
         Job::Ebpf { clippy: true, .. } => ebpf::clippy(),
         Job::Ebpf { .. } => shell::timed("kernel object", ebpf::update),
+        Job::Cluster(args) => cluster::run(&args),
         Job::Guest(args) => guest::run(&args),
     }
 }

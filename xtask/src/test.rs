@@ -39,12 +39,14 @@ enum Step {
     Guests,
     /// Incidents with real firewall managers, container engines and IPsec, in guests. Only when named
     Real,
+    /// `kubectl dnsdrop` on two guests with real kubelets. Only when named
+    Cluster,
 }
 
 impl Args {
     fn wants(&self, step: Step) -> bool {
         match (&self.only[..], &self.filter[..]) {
-            ([], []) => step != Step::Real,
+            ([], []) => !matches!(step, Step::Real | Step::Cluster),
             ([], _) => matches!(step, Step::Unit | Step::Incidents),
             (only, _) => only.contains(&step),
         }
@@ -216,6 +218,9 @@ fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<
     }
     if args.wants(Step::Real) {
         outcomes.step("real programs", || suite.run_real());
+    }
+    if args.wants(Step::Cluster) {
+        outcomes.step("cluster", || crate::cluster::run_as_root(product));
     }
     Ok(())
 }

@@ -34,10 +34,13 @@ impl Deref for ControlPlane<'_> {
 impl<'a> ControlPlane<'a> {
     /// Starts etcd and the API server, and registers the node as `node1`.
     pub fn start(lab: &'a Lab) -> Self {
-        Self::start_with(lab, "")
+        Self::start_with(
+            lab,
+            "--disable-admission-plugins ServiceAccount,TaintNodesByCondition",
+        )
     }
 
-    /// The same, with more flags for the API server.
+    /// The same, with other flags for the API server.
     pub fn start_with(lab: &'a Lab, flags: &str) -> Self {
         let node = Node::new(lab);
         let mut plane = Self {
@@ -87,8 +90,7 @@ impl<'a> ControlPlane<'a> {
             --token-auth-file tokens --authorization-mode RBAC --allow-privileged \
             --tls-cert-file api.crt --tls-private-key-file api.key \
             --service-account-issuer https://kubernetes.default.svc \
-            --service-account-key-file api.crt --service-account-signing-key-file api.key \
-            --disable-admission-plugins ServiceAccount,TaintNodesByCondition";
+            --service-account-key-file api.crt --service-account-signing-key-file api.key";
         let command = format!("{command} {}", self.api_server_flags);
         self.api_server = Some(self.daemon(&self.node, &command));
         for path in [
@@ -122,7 +124,8 @@ impl<'a> ControlPlane<'a> {
 
     /// And the scheduler.
     pub fn start_these_controllers(&mut self, controllers: &str) {
-        let manager = format!("kube-controller-manager --controllers {controllers}");
+        let manager =
+            format!("kube-controller-manager --root-ca-file ca.crt --controllers {controllers}");
         for program in ["kube-scheduler", &manager] {
             let command =
                 format!("{program} --kubeconfig admin.conf --leader-elect=false --secure-port 0");

@@ -1,4 +1,4 @@
-//! A real kubelet, containerd, runc and CNI bridge, with static pods and no API server.
+//! A real kubelet, containerd, runc and CNI bridge, alone with static pods or in a cluster.
 //! A kubelet changes the whole machine and this undoes nothing, so it needs a guest of its own.
 
 use std::fs;
@@ -17,7 +17,16 @@ pub enum CgroupDriver {
 }
 
 pub struct Kubelet {
-    _daemons: [Daemon; 2],
+    _daemons: Vec<Daemon>,
+}
+
+/// A node of a cluster, whose `eth0` is already up.
+pub struct Member<'a> {
+    pub name: &'a str,
+    pub address: &'a str,
+    pub pod_cidr: &'a str,
+    /// The [`ControlPlane`](super::ControlPlane)'s, with its certificates and kubeconfigs.
+    pub folder: &'a str,
 }
 
 const PREPARE_NODE: &str = "
@@ -26,7 +35,9 @@ const PREPARE_NODE: &str = "
         mkdir -p $folder; mount -t tmpfs tmpfs $folder
     done
     mkdir /etc/kubernetes/manifests
-    mount --make-rshared /
+    mount --make-rshared /";
+
+const LINK_TO_NOWHERE: &str = "
     ip link add eth0 type veth peer name nowhere
     ip link set nowhere up; ip link set eth0 up
     ip addr add 192.0.2.1/24 dev eth0; ip route add default via 192.0.2.254";
@@ -46,21 +57,49 @@ impl Kubelet {
     /// Starts the node `node1`, with busybox's image and dnsdrop's own imported.
     pub fn start(driver: CgroupDriver) -> Self {
         assert!(in_guest(), "a kubelet may run only in a guest");
+        Self::sh(LINK_TO_NOWHERE);
+        let flags = "--hostname-override node1 --node-ip 192.0.2.1 --enable-server=false";
+        Self::run(driver, "10.233.64.0/24", flags)
+    }
+
+    /// The same with kube-proxy, as a node that registers itself.
+    pub fn join(
+        Member {
+            name,
+            address,
+            pod_cidr,
+            folder,
+        }: &Member,
+    ) -> Self {
+        assert!(in_guest(), "a kubelet may run only in a guest");
+        let common = format!("--kubeconfig {folder}/admin.conf --hostname-override {name}");
+        let flags = format!(
+            "{common} --node-ip {address} --cluster-domain cluster.local \
+             --tls-cert-file {folder}/api.crt --tls-private-key-file {folder}/api.key"
+        );
+        let mut kubelet = Self::run(CgroupDriver::Cgroupfs, pod_cidr, &flags);
+        let proxy =
+            format!("kube-proxy {common} --proxy-mode iptables --cluster-cidr 10.233.64.0/18");
+        kubelet._daemons.push(daemon(&proxy));
+        kubelet
+    }
+
+    fn run(driver: CgroupDriver, pod_cidr: &str, flags: &str) -> Self {
         Self::sh(PREPARE_NODE);
-        write_settings(driver);
+        write_settings(driver, pod_cidr);
         let containerd = daemon("containerd");
         Self::sh(MAKE_BUSYBOX_IMAGE);
         Self::wait_until("containerd listens", || {
             fs::exists("/run/containerd/containerd.sock").unwrap()
         });
-        let kubelet = daemon(
-            "kubelet --config /etc/kubernetes/kubelet.json --hostname-override node1 --node-ip 192.0.2.1",
-        );
+        let kubelet = daemon(&format!(
+            "kubelet --config /etc/kubernetes/kubelet.json {flags}"
+        ));
         Self::sh(
             r#"for image in /run/busybox.tar "${DNSDROP_IMAGE:?}"; do ctr -n k8s.io images import "$image"; done"#,
         );
         Self {
-            _daemons: [kubelet, containerd],
+            _daemons: vec![kubelet, containerd],
         }
     }
 
@@ -119,11 +158,11 @@ impl Drop for Kubelet {
     }
 }
 
-fn write_settings(driver: CgroupDriver) {
+fn write_settings(driver: CgroupDriver, pod_cidr: &str) {
     let systemd = driver == CgroupDriver::Systemd;
     let network = json!({"cniVersion": "1.0.0", "name": "lab", "plugins": [{
         "type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
-        "ipam": {"type": "host-local", "subnet": "10.233.64.0/24"},
+        "ipam": {"type": "host-local", "subnet": pod_cidr},
     }]});
     fs::write("/etc/cni/net.d/lab.conflist", network.to_string()).unwrap();
     let containerd = format!(
@@ -143,9 +182,8 @@ fn write_settings(driver: CgroupDriver) {
         "kind": "KubeletConfiguration",
         "staticPodPath": "/etc/kubernetes/manifests",
         "cgroupDriver": if systemd { "systemd" } else { "cgroupfs" },
-        "authentication": {"webhook": {"enabled": false}},
+        "authentication": {"webhook": {"enabled": false}, "anonymous": {"enabled": true}},
         "authorization": {"mode": "AlwaysAllow"},
-        "enableServer": false,
         "makeIPTablesUtilChains": false,
         "localStorageCapacityIsolation": false,
         "imageGCHighThresholdPercent": 100,

@@ -27,9 +27,9 @@ pub struct MockKubelet {
 }
 
 impl MockKubelet {
-    /// Or else the API server would turn WebSocket into SPDY.
-    pub const API_SERVER_FLAGS: &str =
-        "--feature-gates TranslateStreamCloseWebsocketRequests=false";
+    /// Without the first, the API server would turn WebSocket into SPDY.
+    pub const API_SERVER_FLAGS: &str = "--feature-gates TranslateStreamCloseWebsocketRequests=false \
+        --disable-admission-plugins ServiceAccount,TaintNodesByCondition";
     /// A pod of this image never starts.
     pub const MISSING_IMAGE: &str = "localhost/missing:1";
 
@@ -39,14 +39,13 @@ impl MockKubelet {
         let key = PrivateKeyDer::from_pem_file(admin.folder.join("api.key")).unwrap();
         #[expect(deprecated, reason = "it is the provider that the product has")]
         let provider = rustls::crypto::ring::default_provider();
-        let tls =
-            ServerConfig::builder_with_provider(provider.into())
-                .with_safe_default_protocol_versions()
-                .and_then(|builder| {
-                    builder
-                        .with_no_client_auth()
-                        .with_single_cert(vec![certificate], key)
-                });
+        let tls = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| {
+                builder
+                    .with_no_client_auth()
+                    .with_single_cert(vec![certificate], key)
+            });
         let (tls, serve) = (Arc::new(tls.unwrap()), Arc::new(serve));
         let listener = admin
             .host

@@ -11,7 +11,7 @@ use std::process::Command;
 
 pub use admin::Admin;
 pub use control_plane::{API_SERVER, ControlPlane};
-pub use kubelet::{CgroupDriver, Kubelet};
+pub use kubelet::{CgroupDriver, Kubelet, Member};
 pub use mock_kubelet::{Exec, MockKubelet};
 
 pub fn cache() -> PathBuf {

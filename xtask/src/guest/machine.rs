@@ -1,6 +1,6 @@
 //! Runs one command under another kernel, in QEMU.
 //!
-//! The guest has no network card. It sees this machine's files under a throw-away overlay, so the
+//! The guest has no link to this machine's network. It sees this machine's files under a throw-away overlay, so the
 //! same binaries and tools run there, and it can change nothing here but its job folder.
 
 use std::fs::{self, File};
@@ -30,6 +30,16 @@ pub struct Machine<'a> {
 impl Machine<'_> {
     /// Runs `command` as root in `folder`, passing its output on. Fails unless it ends with 0.
     pub fn run(&self, folder: &Path, command: &[String]) -> Result<()> {
+        self.boot(folder, command, "none")
+    }
+
+    /// The same with one network card, on a tap device in the calling thread's network namespace.
+    pub fn run_on_tap(&self, folder: &Path, command: &[String], tap: &str) -> Result<()> {
+        let card = format!("tap,ifname={tap},script=no,downscript=no,model=virtio-net-pci");
+        self.boot(folder, command, &card)
+    }
+
+    fn boot(&self, folder: &Path, command: &[String], card: &str) -> Result<()> {
         let work = tempfile::tempdir()?;
         let job = work.path().join("job");
         fs::create_dir(&job)?;
@@ -39,6 +49,7 @@ impl Machine<'_> {
 
         let mut qemu = self
             .qemu(work.path())
+            .args(["-nic", card])
             .spawn()
             .context("cannot start QEMU")?;
         let ended = self.follow(&mut qemu, &job.join("output"));
@@ -90,7 +101,7 @@ impl Machine<'_> {
             // has already removed while switching a tracepoint, and the guest panics in `int3`.
             .args(["-accel", "tcg,thread=single"])
             .args(["-cpu", "qemu64", "-smp", "2", "-m", "2048"])
-            .args(["-nic", "none", "-nodefaults", "-display", "none"])
+            .args(["-nodefaults", "-display", "none"])
             .args(["-no-reboot", "-serial", "file:console"])
             .args(["-initrd", "initramfs.cpio", "-kernel"])
             .arg(self.kernel.image())

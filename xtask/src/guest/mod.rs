@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 pub use kernel::{Kernel, Series};
-use machine::Machine;
+pub use machine::Machine;
 pub use plan::is_real;
 
 use crate::shell::{cargo, root, target_dir, test_settings, timed};
