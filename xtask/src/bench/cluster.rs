@@ -1,4 +1,4 @@
-//! The memory that watching a large cluster adds, against a real API server.
+//! A large cluster on a real API server: the memory that it adds to a node's tracer.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -9,10 +9,13 @@ use dnsdrop_tests::kubernetes::ControlPlane;
 use dnsdrop_tests::{Lab, Trace};
 use serde_json::{Value, json};
 
+use super::verdict;
+
 const PODS: usize = 20_000;
 const SERVICES: usize = 5_000;
 const NODES: usize = 500;
 const NAMESPACES: usize = 100;
+const TARGET_MIB: f64 = 10.0;
 
 /// Prints a table. `dnsdrop` is a release build.
 pub fn run(dnsdrop: &Path) -> Result<()> {
@@ -25,7 +28,8 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
 
     let node = plane.node.clone();
     let trace = |option: String| {
-        let arguments = ["trace", "-o", "json", "--netns", &node.netns, &option];
+        let name = format!("--node-name={}", node_name(0));
+        let arguments = ["trace", "-o", "json", "--netns", &node.netns, &name, &option];
         Trace::start(node.command(dnsdrop).args(arguments))
     };
     let alone = trace("--no-api-server".into());
@@ -50,13 +54,15 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
         let (added, peak) = (resident - alone[0], (peak - alone[0]).max(0.0));
         println!("| {name} | {resident:.1} | {added:.1} | {peak:.1} |");
     }
+    let met = first[0].max(second[0]) - alone[0] <= TARGET_MIB;
+    println!("\nAt most {TARGET_MIB} MiB added: {}", verdict(met));
     Ok(())
 }
 
 fn await_listing(trace: &mut Trace, times: usize) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(600);
     // The API server has a Service of its own.
-    let whole = format!("({PODS} pods {} Services)", SERVICES + 1);
+    let whole = format!("({} pods on this node {} Services)", PODS / NODES, SERVICES + 1);
     while trace.stderr().replace(',', "").matches(&whole).count() < times {
         ensure!(
             Instant::now() < deadline,

@@ -4,6 +4,7 @@ mod cluster;
 mod firewall;
 mod footprint;
 mod packets;
+mod plug_in;
 mod report;
 mod tool;
 mod traffic;
@@ -30,6 +31,8 @@ enum Part {
     Report,
     /// The memory that 20,000 pods and 5,000 Services add
     Cluster,
+    /// `kubectl dnsdrop trace` merging 500 nodes
+    PlugIn,
 }
 
 #[derive(clap::Args)]
@@ -67,6 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
             Part::Rules => timed("rules", || firewall::rules(&binary)),
             Part::Probes => timed("probes", || firewall::probes(&binary)),
             Part::Cluster => timed("cluster", || cluster::run(&binary)),
+            Part::PlugIn => timed("plug-in", || plug_in::run(&binary)),
             Part::Report => timed("report", || report::run(&binary)),
         }?;
         println!();

@@ -1,7 +1,7 @@
 //! The files in the packages, and where each package puts them.
 
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -38,6 +38,7 @@ impl Contents {
 
     pub fn lay_out_tarball(&self, top: &Path) -> Result<()> {
         self.put_binary(&top.join("dnsdrop"))?;
+        symlink("dnsdrop", top.join("kubectl-dnsdrop"))?;
         self.put_licences(top)?;
         self.put_printed(&["man"], &top.join("dnsdrop.1"))?;
         for (shell, file, _) in SHELLS {
@@ -50,6 +51,7 @@ impl Contents {
     pub fn lay_out_deb(&self, top: &Path) -> Result<()> {
         let share = top.join("usr/share");
         self.lay_out_image(top)?;
+        symlink("dnsdrop", top.join("usr/bin/kubectl-dnsdrop"))?;
         let copyright = "dnsdrop is offered under LICENSE-MIT or LICENSE-APACHE, at your choice.\n\
                          NOTICES.txt covers the libraries linked into it.\n";
         put(

@@ -54,7 +54,7 @@ pub fn write_for_tests(binary: &Path, archive: &Path) -> Result<()> {
     write(tree.path(), Arch::NATIVE, archive)
 }
 
-fn sha256(file: &Path) -> Result<String> {
+pub fn sha256(file: &Path) -> Result<String> {
     let mut line = Command::new("sha256sum").arg(file).read()?;
     line.truncate(64);
     Ok(line)

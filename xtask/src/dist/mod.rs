@@ -2,6 +2,7 @@
 
 mod contents;
 pub mod image;
+mod krew;
 mod notices;
 mod trial;
 
@@ -21,6 +22,9 @@ pub struct Args {
     /// Build only for this architecture; repeatable
     #[arg(long, default_values = ["amd64", "arm64"])]
     arch: Vec<Arch>,
+    /// Where the tarballs will be published, for krew.yaml. `krew install --archive` needs none
+    #[arg(long, default_value = "https://example.invalid")]
+    url: String,
 }
 
 struct Packages {
@@ -45,6 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
             pack(&contents, &dist)
         })?;
     }
+    krew::write(&dist, &args.arch, &args.url)?;
     Command::new("sh")
         .current_dir(&dist)
         .args(["-c", "sha256sum dnsdrop* | tee SHA256SUMS"])
