@@ -17,7 +17,7 @@ mod trace;
 pub use host::{Daemon, Host};
 pub use lab::{CgroupStyle, Lab};
 pub use node::{Node, RESOLVER, RESOLVER6, SERVICE, SERVICE6};
-pub use openvpn::{VPN_CLIENT, VPN_SERVER, openvpn};
+pub use openvpn::{VPN_CLIENT, VPN_SERVER, openvpn, openvpn_client, openvpn_server};
 pub use scene::{CLIENT, Scene};
 pub use socket::Socket;
 pub use trace::{Capture, Record, Trace};

@@ -14,17 +14,8 @@ pub fn openvpn(
     client: &Host,
     networks: &str,
 ) -> [Daemon; 2] {
-    if crate::in_guest() {
-        server.sh("modprobe tun");
-    }
-    let key = lab.path("openvpn.key").display().to_string();
-    server.sh(&format!("openvpn --genkey secret {key}"));
-    let common = format!("openvpn --dev tun0 --secret {key} --cipher AES-256-CBC --verb 0");
-    let listening = server.spawn(&format!(
-        "{common} --ifconfig {VPN_SERVER} {VPN_CLIENT} --ifconfig-ipv6 fd00:240::1/64 fd00:240::6"
-    ));
-    server.await_udp(1194);
-    let calling = client.spawn(&format!("{common} --remote {address} --ifconfig {VPN_CLIENT} {VPN_SERVER} --ifconfig-ipv6 fd00:240::6/64 fd00:240::1"));
+    let listening = openvpn_server(lab, server, "");
+    let calling = openvpn_client(lab, client, address, "");
     wait_until("the tunnel is up", || {
         client
             .try_sh(&format!("ping -c1 -W0.3 -I tun0 {VPN_SERVER}"))
@@ -35,4 +26,28 @@ pub fn openvpn(
         "for network in {networks}; do ip route add $network dev tun0; done"
     ));
     [listening, calling]
+}
+
+/// The end that listens on port 1194. A later option overrides an earlier one.
+pub fn openvpn_server(lab: &Lab, host: &Host, options: &str) -> Daemon {
+    let addresses = format!("{VPN_SERVER} {VPN_CLIENT} --ifconfig-ipv6 fd00:240::1/64 fd00:240::6");
+    start(lab, host, &format!("--ifconfig {addresses} {options}"))
+}
+
+/// The end that calls. It has its `tun0` whether or not the server answers.
+pub fn openvpn_client(lab: &Lab, host: &Host, server: &str, options: &str) -> Daemon {
+    let addresses = format!("{VPN_CLIENT} {VPN_SERVER} --ifconfig-ipv6 fd00:240::6/64 fd00:240::1");
+    start(lab, host, &format!("--remote {server} --ifconfig {addresses} {options}"))
+}
+
+fn start(lab: &Lab, host: &Host, options: &str) -> Daemon {
+    if crate::in_guest() {
+        host.sh("modprobe tun");
+    }
+    let key = lab.path("openvpn.key").display().to_string();
+    host.sh(&format!("test -e {key} || openvpn --genkey secret {key}"));
+    let daemon = host.spawn(&format!("openvpn --dev tun0 --secret {key} --cipher AES-256-CBC --verb 0 {options}"));
+    // It binds its port after it has set up its interface.
+    host.await_udp(1194);
+    daemon
 }

@@ -16,4 +16,5 @@ mod quiet;
 mod resolvers;
 mod routing;
 mod storms;
+mod tunnels;
 mod wireguard;

@@ -1,8 +1,130 @@
-//! WireGuard, which needs its module.
+//! WireGuard, as wireguard-go and in the kernel, which needs its module.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use dnsdrop_tests::*;
+use serde_json::json;
+
+use crate::tunnels::{BRIEFLY, GATEWAY, OFFICE, Site};
+
+#[derive(Clone, Copy)]
+enum Runs {
+    InKernel,
+    AsProgram,
+}
+
+/// One end, listening on port 51820.
+struct Interface {
+    name: String,
+    key: String,
+    private_key: String,
+    program: Option<Daemon>,
+}
+
+impl Interface {
+    fn new(lab: &Lab, host: &Host, address: &str, runs: Runs) -> Self {
+        // The control sockets of all namespaces share one folder.
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let name = format!("wg{}x{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let program = match runs {
+            Runs::AsProgram => Some(host.spawn(&format!("wireguard-go -f {name} 2>/dev/null"))),
+            Runs::InKernel => {
+                host.sh(&format!("ip link add {name} type wireguard"));
+                None
+            }
+        };
+        wait_until("WireGuard answers", || host.try_sh(&format!("wg show {name}")).status.success());
+        let file = lab.path(&name).display().to_string();
+        let keys = host.sh(&format!(
+            "umask 077; wg genkey | tee {file}; wg pubkey <{file}
+             wg set {name} private-key {file} listen-port 51820; ip addr add {address}/24 dev {name}; ip link set {name} up"
+        ));
+        let (private_key, key) = keys.trim().split_once('\n').unwrap();
+        Self { name, key: key.into(), private_key: private_key.into(), program }
+    }
+
+    fn call(&self, host: &Host, gateway: &Self) {
+        host.sh(&format!(
+            "wg set {0} peer {1} allowed-ips 0.0.0.0/0 endpoint {GATEWAY}:51820; ip route add 192.168.50.0/24 dev {0}",
+            self.name, gateway.key
+        ));
+    }
+}
+
+impl Drop for Interface {
+    fn drop(&mut self) {
+        if self.program.take().is_some() {
+            let _ = std::fs::remove_file(format!("/var/run/wireguard/{}.sock", self.name));
+        }
+    }
+}
+
+fn a_second_peer_takes_the_prefix(runs: Runs) {
+    let lab = Lab::new();
+    let (site, phone) = (Site::new(&lab), lab.host("phone"));
+    lab.link((&phone, "eth0", "192.0.2.9/24"), (&site.isp, "eth2", "192.0.2.254/24"));
+    phone.sh("ip route add default via 192.0.2.254");
+    site.masquerade();
+    let gateway = Interface::new(&lab, &site.gateway, "10.8.0.1", runs);
+    let [first, second] = [(&phone, "10.8.0.2"), (&site.laptop, "10.8.0.3")].map(|(host, address)| {
+        let end = Interface::new(&lab, host, address, runs);
+        site.gateway.sh(&format!("wg set {} peer {} allowed-ips 10.8.0.0/24", gateway.name, end.key));
+        end.call(host, &gateway);
+        host.await_dns(OFFICE, "");
+        end
+    });
+    let mut trace = lab.trace(&[&site.gateway], &["--dns-timeout", "20s"]);
+    site.laptop.await_dns(OFFICE, "");
+    phone.dig(OFFICE, "api.example.test");
+    let record = trace.first_failure();
+    record.assert(json!({"type": "drop", "cause": "wireguard-allowed-ips", "vpn": {"kind": "wireguard", "peer": {"key": first.key}}}));
+    record.assert_says("explanation", &[&first.key, &second.key, "10.8.0.0/24"]);
+    if let Runs::InKernel = runs {
+        record.apply_fix(&site.gateway);
+        phone.await_dns(OFFICE, "");
+        site.laptop.await_dns(OFFICE, "");
+    }
+    let capture = trace.stop();
+    let all = format!("{:?}{}", capture.records, capture.stderr);
+    assert!(all.contains("last_handshake") && !all.contains(&gateway.private_key), "{capture:?}");
+}
+
+#[test]
+fn under_wireguard_go_a_second_peer_takes_the_prefix() {
+    a_second_peer_takes_the_prefix(Runs::AsProgram);
+}
+
+#[test]
+fn wireguard_go_has_no_handshake_and_then_no_peer_for_an_address() {
+    let lab = Lab::new();
+    let site = Site::new(&lab);
+    let gateway = Interface::new(&lab, &site.gateway, "10.8.0.1", Runs::AsProgram);
+    let laptop = Interface::new(&lab, &site.laptop, "10.8.0.2", Runs::AsProgram);
+    laptop.call(&site.laptop, &gateway);
+    let mut trace = lab.trace(&[&site.laptop], BRIEFLY);
+    site.laptop.dig(OFFICE, "api.example.test");
+    let record = trace.first_failure();
+    record.assert(json!({"cause": "wireguard-no-handshake", "vpn": {"kind": "wireguard", "peer": {"key": gateway.key}}}));
+    record.assert_says("explanation", &["198.51.100.1:51820", "never"]);
+
+    site.gateway.sh(&format!("wg set {} peer {} allowed-ips 10.8.0.2/32; ip addr add 192.168.50.2 dev lo", gateway.name, laptop.key));
+    site.laptop.sh(&format!("wg set {} peer {} allowed-ips 10.8.0.1/32", laptop.name, gateway.key));
+    crate::tunnels::await_ping(&site.laptop, "10.8.0.1");
+    let _dnsmasq = site.gateway.dnsmasq(53, "");
+    site.laptop.dig("192.168.50.2", "api.example.test");
+    let record = trace.wait_for(json!({"dst": "192.168.50.2"}));
+    record.assert(json!({"cause": "wireguard-allowed-ips", "confidence": "confirmed"})).apply_fix(&site.laptop);
+    site.laptop.await_dns("192.168.50.2", "");
+}
 
 pub mod guest {
-    use dnsdrop_tests::*;
-    use serde_json::json;
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a guest"]
+    fn a_second_peer_takes_the_prefix() {
+        super::a_second_peer_takes_the_prefix(Runs::InKernel);
+    }
 
     /// A laptop (10.8.0.2) and a gateway (10.8.0.1) that also has 10.9.0.53 and a resolver.
     struct Tunnel {
@@ -98,8 +220,13 @@ pub mod guest {
             lab.trace(&[&laptop], &["--dns-timeout", "1s"]),
             lab.trace(&[&gateway], &[]),
         );
+        // WireGuard purges what waits for a handshake when it gives up, after 90 s, or goes down.
+        laptop.udp("0.0.0.0:0").send_to(b"x", "10.8.0.1:7000").unwrap();
+        far.first_failure();
+        laptop.sh("ip link set wg0 down; ip link set wg0 up");
+        near.first_failure().assert(json!({"type": "drop", "cause": "wireguard-no-handshake", "vpn": {"peer": {"key": gateway_key}}}));
         laptop.dig("10.8.0.1", "api.example.test");
-        let record = near.first_failure();
+        let record = near.wait_for(json!({"type": "timeout"}));
         record.assert(json!({"type": "timeout", "cause": "wireguard-no-handshake", "vpn": {"peer": {"key": gateway_key, "endpoint": "192.0.2.1:51820"}}}));
         record.assert_says("explanation", &["192.0.2.1:51820", "never"]);
         // WireGuard's own packets are in scope on any port.

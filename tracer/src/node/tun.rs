@@ -106,10 +106,13 @@ fn address(text: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip.to_canonical(), port))
 }
 
-/// The start of `struct rtnl_link_stats64`. A tun device counts a packet as sent once its program
+/// Its state, and the start of `struct rtnl_link_stats64`.
+///
+/// A tun device counts a packet as sent once its program
 /// has read it, and under `rx_dropped` what its program wrote that was no IP packet.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counters {
+    pub is_up: bool,
     pub rx_packets: u64,
     pub tx_packets: u64,
     pub rx_bytes: u64,
@@ -123,10 +126,11 @@ pub struct Counters {
 /// `None` if the interface is gone.
 pub fn counters(link: u32) -> Option<Counters> {
     let header = [0, link, 0, 0].map(u32::to_ne_bytes).concat();
-    let read = |_: Struct, attributes: super::netlink::Attributes| {
+    let read = |header: Struct, attributes: super::netlink::Attributes| {
         let stats = Struct(attributes.bytes(libc::IFLA_STATS64)?);
         let field = |index: usize| stats.u64(8 * index);
         Some(Counters {
+            is_up: header.u32(8)? & libc::IFF_UP as u32 != 0,
             rx_packets: field(0)?,
             tx_packets: field(1)?,
             rx_bytes: field(2)?,

@@ -98,6 +98,35 @@ pub struct Policy {
     pub is_route_based: bool,
 }
 
+/// A packet, as a selector sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Flow {
+    /// `None` before a socket has chosen one.
+    pub source: Option<IpAddr>,
+    pub destination: IpAddr,
+    pub proto: u8,
+    pub sport: u16,
+    pub dport: u16,
+}
+
+/// The policy that applies, of `policies` in the order of their priority.
+pub fn choose<'a>(policies: &'a [Policy], direction: Direction, flow: &Flow) -> Option<&'a Policy> {
+    policies.iter().find(|policy| {
+        let narrowing = [(policy.proto.into(), flow.proto.into()), (policy.sport, flow.sport), (policy.dport, flow.dport)];
+        policy.direction == direction
+            && policy.destination.contains(&flow.destination)
+            && flow.source.map_or(policy.source.prefix_len() == 0, |source| policy.source.contains(&source))
+            && narrowing.iter().all(|&(wanted, actual)| wanted == 0 || wanted == actual)
+    })
+}
+
+impl Policy {
+    /// Whether either of its selectors holds the address.
+    pub fn names(&self, address: IpAddr) -> bool {
+        self.source.contains(&address) || self.destination.contains(&address)
+    }
+}
+
 /// As `ip xfrm policy` begins it.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
