@@ -4,16 +4,19 @@
 //! cannot do its job, and is removed on drop.
 
 pub mod bpf;
+mod client;
 pub mod dns;
 mod host;
 pub mod kubernetes;
 mod lab;
 mod node;
 mod openvpn;
+mod resolvers;
 mod scene;
 mod socket;
 mod trace;
 
+pub use client::{Client, Etc, Library};
 pub use host::{Daemon, Host};
 pub use lab::{CgroupStyle, Lab};
 pub use node::{Node, RESOLVER, RESOLVER6, SERVICE, SERVICE6};

@@ -21,3 +21,4 @@ pub mod record;
 pub mod resolver;
 pub mod text;
 pub mod tui;
+pub mod why;

@@ -8,9 +8,11 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::OutputArgs;
+use super::client_args::Client;
 use super::output_args::Mode;
 use super::trace::{self, TraceArgs};
-use crate::demo::Stage;
+use crate::demo::{KNOWN_NAME, Stage};
+use crate::resolver::{Library, ResolvConf, Setup};
 
 /// Long enough for each fault to show.
 const DEFAULT_DURATION: Duration = Duration::from_secs(3);
@@ -19,9 +21,12 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(3);
 pub struct Args {
     #[command(flatten)]
     output: OutputArgs,
+    /// Show `dnsdrop why` for a pod whose resolver does not answer
+    #[arg(long, conflicts_with = "OutputArgs")]
+    why: bool,
 }
 
-pub fn run(Args { mut output }: Args) -> Result<ExitCode> {
+pub fn run(Args { mut output, why }: Args) -> Result<ExitCode> {
     let mode = output.mode(false)?;
     if mode != Mode::Tui && output.count.is_none() {
         output.duration.get_or_insert(DEFAULT_DURATION);
@@ -43,5 +48,22 @@ pub fn run(Args { mut output }: Args) -> Result<ExitCode> {
         .collect();
     args.staged_pods = stage.pods();
     log::info!("this is a demo: the faults are real, but staged in namespaces of their own");
-    trace::run(args)
+    if !why {
+        return trace::run(args);
+    }
+    let (netns, resolv_conf) = stage.stranded_client()?;
+    let setup = Setup {
+        conf: Some(ResolvConf::parse(Some(&resolv_conf)).into()),
+        library: Some(Library::Glibc),
+    };
+    let client = Client {
+        pid: std::process::id(),
+        netns,
+        setup,
+    };
+    super::why::ask(
+        &super::why::Args::try_parse_from(["why", KNOWN_NAME])?,
+        args,
+        client,
+    )
 }

@@ -4,6 +4,7 @@ mod check;
 mod client_args;
 mod completions;
 mod demo;
+mod engine;
 mod explain;
 mod filter_args;
 mod inputs;
@@ -15,6 +16,7 @@ mod report;
 pub(crate) mod session;
 pub mod trace;
 mod units;
+mod why;
 
 use std::fmt;
 use std::io::{self, Write};
@@ -37,7 +39,7 @@ const EXIT_FINDINGS: u8 = 3;
 #[derive(Debug, Parser)]
 #[command(name = "dnsdrop", version, max_term_width = 100)]
 #[command(
-    after_help = "Start with `sudo dnsdrop trace`, or see it at work with `sudo dnsdrop demo`."
+    after_help = "Start with `sudo dnsdrop why NAME` or `sudo dnsdrop trace`, or see it at work with `sudo dnsdrop demo`."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -49,6 +51,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Look a name up as a pod or a program would, and say why it fails
+    Why(Box<why::Args>),
     /// Capture live: what died, whose it was, what killed it and what to change
     Trace(Box<trace::TraceArgs>),
     /// Replay, filter, convert and merge captures
@@ -66,6 +70,8 @@ enum Command {
     /// Print the manual page
     #[command(hide = true)]
     Man,
+    #[command(hide = true, name = crate::why::asker::COMMAND)]
+    Asker,
 }
 
 impl Command {
@@ -78,6 +84,8 @@ impl Command {
             Self::Report(args) => report::run(&args),
             Self::Demo(args) => demo::run(args),
             Self::Completions(args) => completions::run(&args),
+            Self::Why(args) => why::run(*args),
+            Self::Asker => crate::why::asker::serve().map(|()| ExitCode::SUCCESS),
             Self::Man => man::run(),
         }
     }

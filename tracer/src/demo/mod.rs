@@ -23,13 +23,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 
+pub use self::dns::KNOWN_NAME;
 use self::namespace::Namespace;
 use crate::record::{NetnsInode, Pod};
 
 const CLUSTER_DNS: Ipv4Addr = Ipv4Addr::new(10, 233, 0, 3);
+const FAR_RESOLVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
 
 pub struct Stage {
     node: Namespace,
@@ -76,6 +78,17 @@ impl Stage {
             .iter()
             .map(|(namespace, pod)| (namespace.inode(), pod.clone()))
             .collect()
+    }
+
+    /// The network and the `resolv.conf` of the pod whose resolver is beyond a firewall.
+    pub fn stranded_client(&self) -> Result<(std::fs::File, String)> {
+        let found = self
+            .pods
+            .iter()
+            .find(|(_, pod)| pod.namespace.as_deref() == Some("billing"));
+        let (namespace, _) = found.context("this kernel cannot stage the unreachable resolver")?;
+        let resolv_conf = format!("nameserver {FAR_RESOLVER}\noptions timeout:1\n");
+        Ok((std::fs::File::open(namespace.path())?, resolv_conf))
     }
 
     /// A pod on a link of its own to the node, and its address.

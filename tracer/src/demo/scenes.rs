@@ -7,7 +7,7 @@ use anyhow::Result;
 use ipnet::Ipv4Net;
 
 use super::tun::Tun;
-use super::{CLUSTER_DNS, Stage, dns, netlink, nftables};
+use super::{CLUSTER_DNS, FAR_RESOLVER, Stage, dns, netlink, nftables};
 
 type Scene = fn(&mut Stage) -> Result<()>;
 
@@ -68,7 +68,6 @@ fn rule_in_the_output_hook(stage: &mut Stage) -> Result<()> {
 
 /// The node's uplink leads to a router that passes nothing on. No drop happens on the node.
 fn resolver_beyond_a_firewall(stage: &mut Stage) -> Result<()> {
-    let resolver = Ipv4Addr::new(192, 0, 2, 53);
     let (router, gateway) = stage.link("eth0", [198, 51, 100])?;
     stage.outside.push(router);
     stage
@@ -76,7 +75,7 @@ fn resolver_beyond_a_firewall(stage: &mut Stage) -> Result<()> {
         .enter(|| netlink::add_route(Ipv4Net::default(), gateway))?;
     let (pod, _) = stage.pod("billing", "worker-0")?;
     stage.every(Duration::from_millis(2500), &pod, move |id| {
-        dns::ask(resolver, id, "bank.example.test")
+        dns::ask(FAR_RESOLVER, id, "bank.example.test")
     })
 }
 

@@ -9,6 +9,7 @@ mod gather;
 mod inspector;
 mod observation;
 mod outcome;
+mod supposed;
 mod view;
 mod vpn;
 
@@ -17,6 +18,7 @@ use std::net::IpAddr;
 use std::sync::mpsc::Sender;
 
 pub use observation::{Failed, Fold, Observation};
+pub use supposed::{Supposed, SupposedEnd};
 pub use view::NodeView;
 
 use self::draft::Draft;
@@ -100,16 +102,15 @@ impl Describer {
         event
     }
 
-    pub fn journey(&mut self, observation: &Observation) -> Journey {
-        let draft = self.draft(observation);
-        self.gather(draft)
-    }
-
     fn draft(&mut self, observation: &Observation) -> Draft {
-        let mut draft = match observation {
+        let draft = match observation {
             Observation::Failed(failed) => self.draft_failure(failed),
             Observation::Outcome(outcome) => self.draft_outcome(outcome),
         };
+        self.named(draft)
+    }
+
+    fn named(&self, mut draft: Draft) -> Draft {
         draft.event.node = Some(self.node_name.clone());
         draft.event.netns = (draft.here.netns != 0).then(|| self.view.netns((&draft.here).into()));
         draft.event.vpn = self.vpn(&draft);

@@ -20,7 +20,8 @@ pub struct NodeView {
     pub node: Node,
     pub pods: LocalPods,
     pub setups: Setups,
-    tables: NodeTables,
+    /// `None` when nothing is traced.
+    tables: Option<NodeTables>,
     /// The kernel traces only the namespaces that it is told of.
     confined: bool,
     vpn_interfaces: Vec<String>,
@@ -31,7 +32,7 @@ impl NodeView {
     pub fn new(
         node: Node,
         pods: LocalPods,
-        tables: NodeTables,
+        tables: Option<NodeTables>,
         confined: bool,
         vpn_interfaces: Vec<String>,
     ) -> Result<Self> {
@@ -51,15 +52,18 @@ impl NodeView {
     fn scan(&mut self) -> Result<()> {
         let changes = self.node.scan();
         self.pods.refresh();
+        let Some(tables) = &mut self.tables else {
+            return Ok(());
+        };
         for id in changes.ended {
             self.rulesets.get_mut().forget(ruleset_key(id));
             // One from `--netns` may live on where no scan finds it; its cookie guards its inode.
             if id.cookie == 0 || !self.node.is_selective() {
-                self.tables.untrace(id.inode.0);
+                tables.untrace(id.inode.0);
             }
         }
         for id in changes.begun.into_iter().filter(|_| self.confined) {
-            self.tables.trace(id.inode.0, id.cookie)?;
+            tables.trace(id.inode.0, id.cookie)?;
         }
         for namespace in self
             .node
@@ -71,11 +75,7 @@ impl NodeView {
                 .iter()
                 .filter(|link| link.vpn().is_some() || self.vpn_interfaces.contains(&link.name))
             {
-                self.tables.note_vpn_interface(
-                    namespace.id.inode.0,
-                    namespace.id.cookie,
-                    link.index,
-                );
+                tables.note_vpn_interface(namespace.id.inode.0, namespace.id.cookie, link.index);
             }
         }
         Ok(())
@@ -152,10 +152,13 @@ impl NodeView {
         }
     }
 
+    fn cgroup_path(&self, id: u64) -> Option<String> {
+        self.tables.as_ref()?.cgroup_path(id)
+    }
+
     /// The sender's cgroup v2 path, if the kernel side could take all of it.
     pub fn cgroup(&self, sender: &Sender) -> Option<String> {
         let whole = self
-            .tables
             .cgroup_path(sender.cgroups[0])
             .filter(|path| path.starts_with('/'));
         whole.or_else(|| processes::cgroups(sender.pid).pop())
@@ -165,7 +168,7 @@ impl NodeView {
         let paths: Vec<_> = sender
             .cgroups
             .iter()
-            .filter_map(|&id| self.tables.cgroup_path(id))
+            .filter_map(|&id| self.cgroup_path(id))
             .collect();
         match Membership::of(&paths) {
             // It may be in another v1 hierarchy. The name guards against a reused pid.
@@ -259,7 +262,7 @@ impl NodeView {
             .sender
             .cgroups
             .iter()
-            .filter_map(|&id| self.tables.cgroup_path(id))
+            .filter_map(|&id| self.cgroup_path(id))
             .collect();
         let pod = self
             .sending_pod(&Membership::of(&paths), origin)

@@ -3,14 +3,15 @@
 use std::net::IpAddr;
 
 use super::{Check, Diagnosis, command};
-use crate::journey::{Journey, Sign, SiteKind, Trial, Variation};
+use crate::journey::{Journey, Sign, SiteKind};
 use crate::lookups::Ending;
 use crate::packet::is_public;
-use crate::record::{Cause, Errno, Severity};
+use crate::record::{Cause, Errno, Severity, Trial, Variation};
 use crate::resolver::{Author, Daemon, Library, ResolvConf};
 use crate::text::listed;
 
 pub static CHECKS: &[Check] = &[
+    (Cause::ResolverConfig, never_asked),
     (Cause::ResolverConfig, no_server),
     (Cause::ResolverConfig, loopback_in_workload),
     (Cause::ResolverConfig, working_server_ignored),
@@ -144,6 +145,22 @@ pub fn how_to_replace_the_server(journey: &Journey) -> Option<String> {
 
 fn nobody_answers_there(journey: &Journey) -> bool {
     journey.found_no_socket() && !journey.event.is_dropped_reply()
+}
+
+fn never_asked(journey: &Journey) -> Option<Diagnosis> {
+    let Sign::NeverAsked(order) = &journey.sign else {
+        return None;
+    };
+    let name = journey.name();
+    let explanation = format!(
+        "DNS is never asked for {name}: the client's /etc/nsswitch.conf has `hosts: {order}`."
+    );
+    Some(match order.contains("mdns") && order.contains(" dns") {
+        true => Diagnosis::likely(explanation)
+            .and("That leaves a .local name to multicast DNS, which may still find it on the local link.".to_owned())
+            .lasting("if the name is in DNS, take [NOTFOUND=return] off that line, or put dns first."),
+        false => Diagnosis::confirmed(explanation).lasting("make that line `hosts: files dns`."),
+    })
 }
 
 fn no_server(journey: &Journey) -> Option<Diagnosis> {

@@ -10,6 +10,13 @@ use crate::text::{counted, listed, safe};
 /// `broken` is the stage at fault, and its cause. Steps from there on show what followed from it.
 pub fn draw(journey: &Journey, broken: Option<(&Stage, &Cause)>) -> Vec<Step> {
     let stage = broken.map(|(stage, _)| stage);
+    if let Sign::NeverAsked(order) = &journey.sign {
+        let detail = format!(
+            "nsswitch.conf has `hosts: {}`, so DNS is not asked",
+            safe(order)
+        );
+        return vec![Step::new(Stage::Client, Basis::Evaluated, detail).status(Status::Broken)];
+    }
     let mut vpn = tunnel::step(journey);
     let mut steps = vec![client(journey)];
     steps.extend(vpn.take_if(|_| journey.tunnel.as_ref().is_some_and(|tunnel| tunnel.inbound)));

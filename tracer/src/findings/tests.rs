@@ -1,7 +1,9 @@
 use jiff::SignedDuration;
 
 use super::*;
-use crate::record::{Cause, Fate, Folded, Header, Kind, Proto, Severity, Summary, Tcp, samples};
+use crate::record::{
+    Basis, Cause, Fate, Folded, Header, Kind, Proto, Severity, Stage, Step, Summary, Tcp, samples,
+};
 
 fn report(captures: &[Vec<Record>]) -> Report {
     let mut findings = Findings::default();
@@ -324,4 +326,75 @@ fn a_flood_of_distinct_failures_is_bounded_and_still_counted() {
     let report = findings.report();
     assert_eq!(report.failures, 5000);
     assert!(report.findings.len() <= GROUPS_PER_CAUSE + CAUSES + 1);
+}
+
+/// A client's timeout on the resolver at 10.244.1.2, which had asked `upstream`.
+fn silence(upstream: &str) -> Event {
+    let step = Step::new(Stage::Upstream, Basis::Observed, "").with("server", Some(upstream));
+    Event {
+        cause: Some(Cause::ResolverSilent),
+        count: 50,
+        dst: "10.244.1.2".parse().ok(),
+        tunnel: None,
+        path: vec![step],
+        ..timeout(1)
+    }
+}
+
+fn tree(report: &Report) -> Vec<(&str, Option<usize>)> {
+    let findings = report.findings.iter();
+    findings
+        .map(|finding| (finding.cause.as_str(), finding.symptom_of))
+        .collect()
+}
+
+#[test]
+fn a_rule_outranks_the_silence_that_it_caused_and_no_other() {
+    let (rule, silent) = (
+        Event {
+            time: timeout(1).time,
+            ..samples::rule_drop()
+        },
+        "resolver-silent",
+    );
+    let blocked = format!("{}:53", rule.first_destination().unwrap().ip);
+    assert_eq!(
+        tree(&report(&[near(vec![silence(&blocked), rule.clone()])])),
+        [("firewall-rule", None), (silent, Some(0))]
+    );
+    let unrelated = [(silent, None), ("firewall-rule", None)];
+    assert_eq!(
+        tree(&report(&[near(vec![
+            silence("192.0.2.1:53"),
+            rule.clone()
+        ])])),
+        unrelated
+    );
+    let long_before = Event {
+        time: rule.time - SignedDuration::from_mins(10),
+        ..rule
+    };
+    assert_eq!(
+        tree(&report(&[near(vec![long_before, silence(&blocked)])])),
+        unrelated
+    );
+}
+
+#[test]
+fn a_resolver_that_is_overloaded_explains_timeouts_on_other_nodes() {
+    let overloaded = Event {
+        node: Some("node-b".into()),
+        cause: Some(Cause::ResolverOverloaded),
+        src: "10.244.3.9".parse().ok(),
+        tunnel: None,
+        ..timeout(2)
+    };
+    let lost = Event {
+        count: 50,
+        ..timeout(1)
+    };
+    assert_eq!(
+        tree(&report(&[near(vec![lost]), far(vec![overloaded])])),
+        [("resolver-overloaded", None), ("lost-beyond-node", Some(0))]
+    );
 }

@@ -1,7 +1,6 @@
 //! All that is known about one failure, step by step, as plain data. `describe` gathers it, and
 //! `diagnose` reads nothing else.
 
-mod experiment;
 #[cfg(test)]
 pub mod samples;
 mod sign;
@@ -12,7 +11,6 @@ mod words;
 
 use std::sync::Arc;
 
-pub use experiment::{Experiment, Trial, Variation};
 pub use sign::{Dropped, IcmpError, Sign, Silence};
 pub use site::{Entry, Site, SiteKind};
 pub use steps::*;
@@ -20,7 +18,7 @@ pub use tunnel::Tunnel;
 
 use crate::lookups::Context;
 use crate::packet::Packet;
-use crate::record::Event;
+use crate::record::{Event, Experiment, Trial, Variation};
 
 #[derive(Clone, Debug)]
 pub struct Journey {
@@ -84,6 +82,12 @@ impl Journey {
     /// Where it was first seen.
     pub fn home(&self) -> &Site {
         &self.earlier.first().unwrap_or(&self.last).site
+    }
+
+    /// The result of the first experiment of a kind.
+    pub fn tried(&self, is_it: impl Fn(Variation) -> bool) -> Option<Trial> {
+        let found = self.experiments.iter().find(|tried| is_it(tried.variation));
+        found.map(|tried| tried.result)
     }
 
     pub fn hops(&self) -> impl DoubleEndedIterator<Item = &Hop> {

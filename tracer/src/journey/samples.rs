@@ -10,7 +10,7 @@ use crate::lookups::Ending;
 use crate::node::links::{Address, Link};
 use crate::node::procfs::Listener;
 use crate::node::routes::{MAIN_TABLE, Route, Target};
-use crate::record::{Errno, Kind, Rcode};
+use crate::record::{Errno, Kind, Rcode, Trial, Variation};
 use crate::resolver::{Library, ResolvConf};
 
 pub const CLIENT: &str = "10.244.1.5";

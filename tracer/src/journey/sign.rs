@@ -14,6 +14,8 @@ pub enum Sign {
         /// Go's to port 53, and expect some to fail.
         is_address_probe: bool,
     },
+    /// No query was sent, because of this `hosts:` line in `nsswitch.conf`. Only `why` can tell.
+    NeverAsked(String),
     Unanswered(Silence),
     Replied {
         ending: Ending,

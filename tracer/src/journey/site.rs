@@ -38,6 +38,19 @@ pub enum Entry {
     Gone,
 }
 
+impl Entry {
+    /// A file that stands for the namespace.
+    pub fn namespace_file(&self) -> Option<PathBuf> {
+        Some(match self {
+            Self::Direct => "/proc/self/ns/net".into(),
+            Self::Process(pid) => format!("/proc/{pid}/ns/net").into(),
+            Self::Name(name) => PathBuf::from("/run/netns").join(name),
+            Self::File(path) => path.clone(),
+            Self::Gone => return None,
+        })
+    }
+}
+
 impl Site {
     /// `on this node`, or `in pod shop/web-0`.
     pub fn at(&self) -> String {

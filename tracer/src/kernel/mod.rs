@@ -32,3 +32,13 @@ pub struct Names {
     pub symbols: Symbols,
     pub reasons: Reasons,
 }
+
+impl Names {
+    /// For when nothing is loaded.
+    pub fn none() -> Self {
+        Self {
+            symbols: Symbols::default(),
+            reasons: Reasons::new(None),
+        }
+    }
+}

@@ -35,6 +35,8 @@ pub struct Settings {
     pub latencies: bool,
     pub follow: bool,
     pub setups: Setups,
+    /// The process whose every lookup is to have a record of its own.
+    pub focus: Option<u32>,
 }
 
 pub struct Capture {

@@ -45,7 +45,7 @@ impl Intake {
             tracker: Tracker::new(
                 now,
                 settings.timeout.as_nanos() as u64,
-                settings.answers,
+                settings.answers || settings.focus.is_some(),
                 Box::new(move |sender| setups.of(sender)),
             ),
             hidden: 0,
@@ -191,8 +191,10 @@ impl Intake {
     }
 
     fn outcome(&mut self, outcome: Outcome) {
-        if outcome.routine && !self.settings.answers {
-            self.hidden += 1;
+        if self.settings.focus == Some(outcome.lookup.sender.pid) {
+            self.send(Observation::Outcome(outcome.into()), Fold::ONE);
+        } else if !outcome.is_failure() && !self.settings.answers {
+            self.hidden += u64::from(outcome.routine);
         } else if let Some(outcome) = self.folding.admit(outcome) {
             self.send(Observation::Outcome(outcome.into()), Fold::ONE);
         }

@@ -11,4 +11,4 @@ mod queue;
 mod writer;
 
 pub use capture::{Capture, Settings};
-pub use writer::{Sink, Writer};
+pub use writer::{Sink, Writer, Writing};

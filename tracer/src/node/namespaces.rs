@@ -285,7 +285,13 @@ impl Node {
                     if is_old { 0 } else { now + YOUTH },
                 )
             });
-            namespace.is_host = sighting.pids.first() == Some(&1);
+            // Without root, PID 1 keeps its namespace to itself; the tracer's own then stands for the node.
+            let is_own = || {
+                sighting.pids.contains(&std::process::id())
+                    && netns::inode_at(&processes::netns_path(1)).is_none()
+            };
+            namespace.is_host =
+                sighting.pids.first() == Some(&1) || is_own() && !nix::unistd::geteuid().is_root();
             namespace.name = sighting.name.or(namespace.name);
             namespace.paths = sighting.paths;
             let afresh = is_new || now < namespace.young_until;

@@ -10,6 +10,7 @@ pub mod phrases;
 pub mod report;
 pub mod status;
 pub mod text;
+pub mod why;
 
 #[cfg(test)]
 mod hostile;

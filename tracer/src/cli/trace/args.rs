@@ -81,6 +81,9 @@ pub struct TraceArgs {
     #[arg(last = true)]
     pub command: Vec<OsString>,
 
+    /// It is the trace of one run of `why`.
+    #[arg(skip)]
+    pub is_for_why: bool,
     /// Namespaces to show as pods, for the demo.
     #[arg(skip)]
     pub staged_pods: Vec<(NetnsInode, Pod)>,
@@ -102,7 +105,8 @@ impl TraceArgs {
         ports
     }
 
-    pub fn kernel_options(&self, some_namespaces: bool) -> Result<Options> {
+    /// What the parser cannot tell.
+    pub fn check(&self) -> Result<()> {
         let most = tracer_common::MAX_VPN_NAMES;
         ensure!(
             self.vpn_interface.len() <= most,
@@ -110,8 +114,12 @@ impl TraceArgs {
                 "--vpn-interface can be given at most {most} times; --all covers every interface"
             ))
         );
+        self.filter.check_for_live()
+    }
+
+    pub fn kernel_options(&self, some_namespaces: bool) -> Options {
         let ports_only = !self.filter.port.is_empty();
-        Ok(Options {
+        Options {
             transport: self.buffer,
             buffer_size: self.buffer_kib.next_power_of_two() << 10,
             max_pending: self.max_pending,
@@ -131,7 +139,7 @@ impl TraceArgs {
             }),
             budget: self.budget,
             some_namespaces,
-        })
+        }
     }
 
     /// `kubectl debug node` mounts the node at `/host`.

@@ -28,6 +28,12 @@ pub struct Gathered {
     holders: server::Holders,
 }
 
+impl Gathered {
+    pub fn forget(&mut self) {
+        self.journeys.clear();
+    }
+}
+
 fn way(draft: &Draft) -> u64 {
     let (event, flow, mut key) = (&draft.event, &draft.flow, DefaultHasher::new());
     (

@@ -1,9 +1,9 @@
 //! Packets that left with a source address that the far side cannot route back.
 
 use crate::diagnose::{Diagnosis, command};
-use crate::journey::{Journey, SiteKind, Trial, Variation};
+use crate::journey::{Journey, SiteKind};
 use crate::packet::is_public;
-use crate::record::Confidence;
+use crate::record::{Confidence, Trial, Variation};
 
 pub fn missing(journey: &Journey) -> Option<Diagnosis> {
     let left = journey

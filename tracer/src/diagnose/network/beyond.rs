@@ -1,9 +1,9 @@
 //! Lookups that left the node and got nothing back, or were turned away.
 
 use crate::diagnose::{Diagnosis, client, command, nat, route};
-use crate::journey::{IcmpError, Journey, Silence, Trial, Variation};
+use crate::journey::{IcmpError, Journey, Silence};
 use crate::lookups::{Ending, Tally};
-use crate::record::{Confidence, Proto, Tunnel};
+use crate::record::{Confidence, Proto, Trial, Tunnel, Variation};
 use crate::text::{some_of, thousands};
 
 fn left(journey: &Journey) -> String {

@@ -12,7 +12,7 @@ use crate::node::tc::Queue;
 use crate::packet::dns::{self, Question};
 use crate::pods::cluster::{Backends, Hindrance, Shortage};
 use crate::record::Cause::*;
-use crate::record::{Cause, Errno, Original, Rcode, Rule, Service};
+use crate::record::{Cause, Errno, Original, Rcode, Rule, Service, Trial, Variation};
 use crate::resolver::Library::{Glibc, Musl};
 use crate::resolver::resolved::LinkDns;
 

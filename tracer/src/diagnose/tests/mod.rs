@@ -6,9 +6,8 @@ use proptest::prelude::*;
 use self::cases::Case;
 use super::record;
 use crate::journey::samples::*;
-use crate::journey::{Trial, Variation};
 use crate::lookups::Recovery;
-use crate::record::{Cause, Confidence, Severity, Stage, Status, samples};
+use crate::record::{Cause, Confidence, Severity, Stage, Status, Trial, Variation, samples};
 use crate::resolver::Library;
 use crate::text::is_unsafe;
 

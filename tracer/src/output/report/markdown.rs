@@ -69,7 +69,7 @@ fn section(out: &mut String, rank: usize, finding: &Finding) {
     );
 }
 
-fn block(out: &mut String, label: &str, text: &str) {
+pub(crate) fn block(out: &mut String, label: &str, text: &str) {
     if !text.is_empty() {
         let fence = fence(text, 3);
         let lines: Vec<_> = text.split('\n').map(safe).collect();
@@ -95,7 +95,7 @@ fn code(text: &str) -> String {
 
 /// Text for the middle of a line. A word that could mean anything to Markdown or to a ticket
 /// system becomes code, which, unlike a backslash, also stops links and mentions.
-fn prose(text: &str) -> String {
+pub(crate) fn prose(text: &str) -> String {
     let word = |word: &str| {
         let core = word.trim_end_matches(['.', ',', ';', ':']);
         let is_live = core.contains(|c| "\\`*_[]<>&#|~!$@".contains(c))
@@ -115,6 +115,6 @@ fn prose(text: &str) -> String {
 }
 
 /// A bar ends a table's cell even inside code.
-fn cell(text: &str) -> String {
+pub(crate) fn cell(text: &str) -> String {
     prose(&text.replace('|', "\\u{7c}"))
 }

@@ -4,8 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::Journey;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Experiment {
     #[serde(flatten)]
@@ -29,7 +27,7 @@ pub enum Variation {
     Tcp(SocketAddr),
     /// A query whose reply must fit in 512 bytes.
     Small(SocketAddr),
-    /// A query that is padded to fill a packet.
+    /// A query that offers to take a reply of 4,096 bytes.
     Large(SocketAddr),
     /// The name with no search domain.
     Absolute(SocketAddr),
@@ -56,13 +54,5 @@ impl Trial {
     /// Whether the server was reached.
     pub fn is_reply(self) -> bool {
         matches!(self, Self::Answered | Self::Denied | Self::Error)
-    }
-}
-
-impl Journey {
-    /// The result of the first experiment of a kind.
-    pub fn tried(&self, is_it: impl Fn(Variation) -> bool) -> Option<Trial> {
-        let found = self.experiments.iter().find(|tried| is_it(tried.variation));
-        found.map(|tried| tried.result)
     }
 }

@@ -1,0 +1,324 @@
+//! `dnsdrop why`.
+
+use std::io::{IsTerminal, stdout};
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Parser, ValueEnum, ValueHint};
+use hickory_proto::rr::RecordType;
+use ratatui::crossterm::terminal;
+
+use super::UsageError;
+use super::client_args::{Client, ClientArgs};
+use super::engine::Plan;
+use super::trace::TraceArgs;
+use crate::kernel::probes::ProbeMode;
+use crate::live::Sink;
+use crate::output::files::{CaptureFile, Existing, Target};
+use crate::output::text::{Ink, wants_colour};
+use crate::output::{self, ladder};
+use crate::pods::cluster::ClusterArgs;
+use crate::record::Record;
+use crate::why::answer::Answer;
+use crate::why::asker::Identity;
+use crate::why::{Inquiry, Prober, Question, Watch, parse_name};
+use crate::{kernel, node};
+
+/// How long the API server's first listings are waited for.
+const CLUSTER_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Debug, clap::Parser)]
+pub struct Args {
+    /// The name, as the program would ask for it; a URL or HOST:PORT will do
+    #[arg(value_parser = parse_name)]
+    name: String,
+    /// The type of record [default: A and AAAA]
+    #[arg(long = "type", value_name = "TYPE", value_parser = parse_type)]
+    qtype: Option<u16>,
+    /// Ask this server, not the client's own
+    #[arg(long, value_name = "IP[:PORT]", value_parser = parse_server)]
+    server: Option<SocketAddr>,
+    #[command(flatten)]
+    client: ClientArgs,
+    /// Evaluate the way of a query from this VPN client, or another machine that this node routes for
+    #[arg(
+        long,
+        value_name = "IP",
+        conflicts_with = "client",
+        help_heading = "Client"
+    )]
+    from: Option<IpAddr>,
+
+    /// What stdout gets
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        help_heading = "Output"
+    )]
+    output: Format,
+    /// Mark the steps with +, x and ? [default: unless the locale is UTF-8]
+    #[arg(long, help_heading = "Output")]
+    ascii: bool,
+    /// Also write the trace to a .jsonl, .jsonl.gz, .csv, .pcapng or .pcap file; repeatable
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath, value_parser = |path: &str| Target::new(path), help_heading = "Output")]
+    write: Vec<Target>,
+    /// Replace a file that already exists
+    #[arg(long, help_heading = "Output")]
+    force: bool,
+    /// Exit with status 3 if there is any finding
+    #[arg(long, help_heading = "Output")]
+    fail_on_findings: bool,
+
+    /// Look only inside this network namespace; the rest count as other machines
+    #[arg(long, value_name = "NAME|PATH|INODE", help_heading = "Scope")]
+    netns: Vec<String>,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    /// This node's name in records [default: the host name]
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", help_heading = "Cluster")]
+    node_name: Option<String>,
+    /// Where the node's /var/log/pods, /run/netns and /sys/fs/cgroup are, in a container
+    #[arg(long, value_name = "DIR", help_heading = "Cluster")]
+    host_root: Option<PathBuf>,
+}
+
+fn parse_type(text: &str) -> Result<u16> {
+    let known = text.to_ascii_uppercase().parse::<RecordType>().ok();
+    let known = known.filter(|kind| {
+        !matches!(
+            kind,
+            RecordType::ANY | RecordType::AXFR | RecordType::IXFR | RecordType::OPT
+        )
+    });
+    known
+        .map(u16::from)
+        .context("expected a type of record, such as A, AAAA, SRV or TXT")
+}
+
+fn parse_server(text: &str) -> Result<SocketAddr> {
+    let text = text.trim_start_matches('@');
+    let bare = || Some(SocketAddr::new(text.parse().ok()?, 53));
+    text.parse()
+        .ok()
+        .or_else(bare)
+        .context("expected an address, such as 10.0.0.2 or 10.0.0.2:5353")
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut scope = TraceArgs::try_parse_from(["trace"])?;
+    (scope.netns, scope.cluster) = (args.netns.clone(), args.cluster.clone());
+    (scope.node_name, scope.host_root) = (args.node_name.clone(), args.host_root.clone());
+    let client = args.client.find(&Plan::new(&scope)?.pods)?;
+    ask(
+        &args,
+        scope,
+        client.map_or_else(|| Client::of_process(std::process::id()), Ok)?,
+    )
+}
+
+/// `scope` has the flags of the trace.
+pub(super) fn ask(args: &Args, mut scope: TraceArgs, client: Client) -> Result<ExitCode> {
+    let root = scope.root()?;
+    let chosen: Vec<_> = scope
+        .netns
+        .iter()
+        .map(|wanted| node::resolve(wanted, &root))
+        .collect::<Result<_>>()?;
+    let inode = client.netns.metadata()?.ino();
+    ensure!(
+        chosen.is_empty() || chosen.iter().any(|(id, _)| u64::from(id.inode.0) == inode),
+        UsageError::new(
+            "the client is in none of the namespaces of --netns; name one that is, with --in-pod, --in-container or --pid"
+        )
+    );
+    let question = Question {
+        name: args.name.clone(),
+        types: args.qtype.map_or_else(
+            || [RecordType::A, RecordType::AAAA].map(u16::from).into(),
+            |qtype| vec![qtype],
+        ),
+        server: args.server,
+        from: args.from,
+        pid: client.pid,
+        netns: client.netns,
+        setup: client.setup,
+    };
+    (scope.dns_timeout, scope.probes, scope.is_for_why) =
+        (question.timeout(), ProbeMode::Never, true);
+    scope
+        .dns_port
+        .extend(args.server.map(|server| server.port()));
+    let existing = if args.force {
+        Existing::Replace
+    } else {
+        Existing::Refuse
+    };
+    let files = args
+        .write
+        .iter()
+        .map(|target| CaptureFile::open(target.clone(), existing));
+    let files = Files(files.collect::<Result<_>>()?);
+
+    let mut screen = Screen::new(args);
+    let answer = inquire(&question, &scope, files, &mut |answer| screen.show(answer))?;
+    screen.clear();
+    super::print(match args.output {
+        Format::Text => output::why::text(&answer, screen.ink, screen.ascii),
+        Format::Json => serde_json::to_string_pretty(&answer)? + "\n",
+        Format::Markdown => output::why::markdown(&answer),
+    })?;
+    Ok(super::exit_code(
+        args.fail_on_findings && !answer.findings.is_empty(),
+    ))
+}
+
+/// Runs the inquiry, with the tracer on a thread beside it if it may run.
+fn inquire(
+    question: &Question,
+    scope: &TraceArgs,
+    files: Files,
+    progress: &mut dyn FnMut(&Answer),
+) -> Result<Answer> {
+    let prober = Prober::start(&question.netns, &Identity::of(question.pid, &scope.root()?))?;
+    let cluster = Plan::new(scope)?.cluster()?;
+    let (watch, focus) = Watch::new(prober.client().pid(), question.setup.clone());
+    let (stop, settled, (ready, is_ready)) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::clone(&watch.settled),
+        channel(),
+    );
+    let trace = || -> Result<()> {
+        let ready = ready;
+        kernel::check_requirements()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let engine =
+            Plan::new(scope)?.start(files, cluster.clone(), Some(focus), Arc::clone(&stop))?;
+        let _ = ready.send(());
+        let (files, ran) = runtime.block_on(engine.run(|time| {
+            settled.fetch_max(time, Ordering::Relaxed);
+            false
+        }))?;
+        ran.and(files.0.into_iter().try_for_each(CaptureFile::close))
+    };
+    std::thread::scope(|threads| {
+        let tracer = threads.spawn(trace);
+        let watch = is_ready.recv().is_ok().then_some(watch);
+        let is_traced = watch.is_some();
+        cluster.await_listing(CLUSTER_PATIENCE);
+        let describer = || Plan::new(scope)?.describer_without_kernel(cluster.clone());
+        let answer = Inquiry {
+            question,
+            prober,
+            watch,
+            describer: &describer,
+            progress,
+        }
+        .run();
+        stop.store(true, Ordering::Relaxed);
+        let (mut answer, traced) = (
+            answer?,
+            tracer
+                .join()
+                .map_err(|_| anyhow!("the tracer failed, which is a bug"))?,
+        );
+        match traced {
+            Err(error) if !is_traced => answer.notes.push(format!(
+                "The lookup was not traced: {error:#}. A trace would add drops, firewall rules, NAT and what a local resolver asked."
+            )),
+            traced => traced?,
+        }
+        Ok(answer)
+    })
+}
+
+/// The files of `-w`.
+struct Files(Vec<CaptureFile>);
+
+impl Sink for Files {
+    fn write(&mut self, record: Record) -> Result<()> {
+        let line = record.into();
+        self.0.iter_mut().try_for_each(|file| file.write(&line))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.0.iter_mut().try_for_each(CaptureFile::flush)
+    }
+
+    fn observe_latency(&mut self, _resolver: SocketAddr, _latency: Duration) {}
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+/// On a terminal, the ladder as it fills in.
+struct Screen {
+    ink: Ink,
+    ascii: bool,
+    is_live: bool,
+    /// How many rows have been drawn.
+    rows: usize,
+}
+
+impl Screen {
+    fn new(args: &Args) -> Self {
+        let is_capable =
+            stdout().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        Self {
+            ink: Ink {
+                colour: wants_colour(&stdout()),
+            },
+            ascii: args.ascii || ladder::wants_ascii(),
+            is_live: is_capable && args.output == Format::Text,
+            rows: 0,
+        }
+    }
+
+    fn show(&mut self, answer: &Answer) {
+        let Some((width, height)) = terminal::size()
+            .ok()
+            .filter(|(width, _)| self.is_live && *width > 0)
+        else {
+            return;
+        };
+        let plain = output::why::ladder(answer, Ink::default(), self.ascii);
+        let rows = plain
+            .lines()
+            .map(|line| {
+                unicode_width::UnicodeWidthStr::width(line)
+                    .max(1)
+                    .div_ceil(width.into())
+            })
+            .sum();
+        // What has scrolled away cannot be drawn over.
+        if rows < usize::from(height) {
+            self.clear();
+            self.rows = rows;
+            let _ = super::print(output::why::ladder(answer, self.ink, self.ascii));
+        }
+    }
+
+    fn clear(&mut self) {
+        if self.rows > 0 {
+            let _ = super::print(format!("\x1b[{}F\x1b[J", std::mem::take(&mut self.rows)));
+        }
+    }
+}

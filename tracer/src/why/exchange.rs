@@ -1,0 +1,237 @@
+//! One query or ping, and what came back.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::time::{Duration, Instant};
+
+use etherparse::{IcmpEchoHeader, Icmpv4Header, Icmpv4Type, Icmpv6Header, Icmpv6Type};
+use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query};
+use hickory_proto::rr::{Name, RecordType};
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+use serde::{Deserialize, Serialize};
+
+use crate::lookups::Ending;
+use crate::packet::dns::{self, Content};
+use crate::record::{Rcode, Trial};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Probe {
+    /// The query's or the echo's own. No two of one run share it.
+    pub id: u16,
+    pub to: SocketAddr,
+    /// `None` for a ping.
+    pub question: Option<(String, u16)>,
+    pub over_tcp: bool,
+    /// The size of reply that it offers to take; `None` for no EDNS.
+    pub edns: Option<u16>,
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heard {
+    pub id: u16,
+    pub source: Option<SocketAddr>,
+    pub after: Duration,
+    pub what: What,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum What {
+    Reply {
+        rcode: Rcode,
+        /// The records of the type asked for.
+        records: Vec<String>,
+        is_truncated: bool,
+        is_referral: bool,
+    },
+    Echo,
+    /// With its errno.
+    Failed(i32),
+    Nothing,
+}
+
+impl What {
+    /// `None` if no DNS reply came.
+    pub fn ending(&self) -> Option<Ending> {
+        let Self::Reply {
+            rcode,
+            records,
+            is_truncated,
+            is_referral,
+        } = self
+        else {
+            return None;
+        };
+        Some(match rcode {
+            Rcode::NxDomain => Ending::Missing,
+            Rcode::NoError if *is_truncated => Ending::Truncated,
+            Rcode::NoError if !records.is_empty() => Ending::Answered,
+            Rcode::NoError if *is_referral => Ending::Referral,
+            Rcode::NoError => Ending::NoAddress,
+            _ => Ending::Error,
+        })
+    }
+
+    pub fn trial(&self) -> Trial {
+        match (self, self.ending()) {
+            (Self::Echo, _) | (_, Some(Ending::Answered | Ending::Truncated)) => Trial::Answered,
+            (_, Some(Ending::Missing | Ending::NoAddress)) => Trial::Denied,
+            (_, Some(_)) => Trial::Error,
+            (Self::Failed(_), _) => Trial::Refused,
+            _ => Trial::NoReply,
+        }
+    }
+}
+
+impl Probe {
+    /// Sends it from the calling thread's network namespace, and waits.
+    pub fn send(&self) -> Heard {
+        let (started, mut source) = (Instant::now(), None);
+        let deadline = started + self.patience;
+        let result = match &self.question {
+            None => self.ping(deadline),
+            Some((name, qtype)) => {
+                self.query(name, (*qtype).into())
+                    .and_then(|query| match self.over_tcp {
+                        true => self.over_tcp(&query, deadline, &mut source),
+                        false => self.over_udp(&query, deadline, &mut source),
+                    })
+            }
+        };
+        let what = result.unwrap_or_else(|error| match (error.kind(), error.raw_os_error()) {
+            (ErrorKind::WouldBlock | ErrorKind::TimedOut, _) => What::Nothing,
+            (_, errno) => What::Failed(errno.unwrap_or(libc::ECONNRESET)),
+        });
+        Heard {
+            id: self.id,
+            source,
+            after: started.elapsed(),
+            what,
+        }
+    }
+
+    fn query(&self, name: &str, qtype: RecordType) -> io::Result<Vec<u8>> {
+        let invalid = || io::Error::from_raw_os_error(libc::EINVAL);
+        let name = Name::from_labels(name.split('.').map(str::as_bytes)).map_err(|_| invalid())?;
+        let mut message = Message::new(self.id, MessageType::Query, OpCode::Query);
+        message.metadata.recursion_desired = true;
+        message.add_query(Query::query(name, qtype));
+        if let Some(size) = self.edns {
+            let mut edns = Edns::new();
+            edns.set_max_payload(size);
+            message.set_edns(edns);
+        }
+        message.to_vec().map_err(|_| invalid())
+    }
+
+    /// `None` for what is no reply to this query, which a library passes over too.
+    fn read(&self, bytes: &[u8]) -> Option<What> {
+        let outline = dns::decode(bytes)
+            .0
+            .filter(|reply| reply.is_reply && reply.id == self.id)?;
+        let (wanted, whole) = (self.question.as_ref()?.1, Message::from_vec(bytes).ok());
+        let answers = whole.iter().flat_map(|message| &message.answers);
+        let answers = answers.filter(|record| u16::from(record.record_type()) == wanted);
+        const TRUNCATED: u8 = 2;
+        Some(What::Reply {
+            rcode: outline.rcode,
+            records: answers.map(|record| record.data.to_string()).collect(),
+            is_truncated: bytes[2] & TRUNCATED != 0,
+            is_referral: outline.content == Content::Referral,
+        })
+    }
+
+    fn over_udp(
+        &self,
+        query: &[u8],
+        deadline: Instant,
+        source: &mut Option<SocketAddr>,
+    ) -> io::Result<What> {
+        let any: IpAddr = if self.to.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let socket = UdpSocket::bind((any, 0))?;
+        socket.connect(self.to)?;
+        *source = socket.local_addr().ok();
+        socket.send(query)?;
+        receive(&socket, deadline, |bytes| self.read(bytes))
+    }
+
+    fn over_tcp(
+        &self,
+        query: &[u8],
+        deadline: Instant,
+        source: &mut Option<SocketAddr>,
+    ) -> io::Result<What> {
+        let mut stream = TcpStream::connect_timeout(&self.to, self.patience)?;
+        *source = stream.local_addr().ok();
+        stream.write_all(&[&(query.len() as u16).to_be_bytes(), query].concat())?;
+        stream.set_read_timeout(Some(left_until(deadline)?))?;
+        let mut length = [0; 2];
+        stream.read_exact(&mut length)?;
+        let mut reply = vec![0; u16::from_be_bytes(length).into()];
+        stream.read_exact(&mut reply)?;
+        Ok(self.read(&reply).unwrap_or(What::Failed(libc::EBADMSG)))
+    }
+
+    fn ping(&self, deadline: Instant) -> io::Result<What> {
+        let echo = IcmpEchoHeader {
+            id: self.id,
+            seq: 1,
+        };
+        let (family, protocol, request, reply) = if self.to.is_ipv4() {
+            let bytes = |kind| Icmpv4Header::with_checksum(kind, &[]).to_bytes().to_vec();
+            (
+                AddressFamily::Inet,
+                SockProtocol::Icmp,
+                bytes(Icmpv4Type::EchoRequest(echo)),
+                bytes(Icmpv4Type::EchoReply(echo)),
+            )
+        } else {
+            // The kernel fills in the checksum.
+            let bytes = |kind| Icmpv6Header::new(kind).to_bytes().to_vec();
+            (
+                AddressFamily::Inet6,
+                SockProtocol::IcmpV6,
+                bytes(Icmpv6Type::EchoRequest(echo)),
+                bytes(Icmpv6Type::EchoReply(echo)),
+            )
+        };
+        let socket = UdpSocket::from(socket(
+            family,
+            SockType::Raw,
+            SockFlag::SOCK_CLOEXEC,
+            protocol,
+        )?);
+        socket.connect(self.to)?;
+        socket.send(&request)?;
+        // It has no payload, so it ends the packet whether or not an IP header comes first.
+        receive(&socket, deadline, |bytes| {
+            let header = bytes.last_chunk::<8>()?;
+            (header[0] == reply[0] && header[4..] == reply[4..]).then_some(What::Echo)
+        })
+    }
+}
+
+fn left_until(deadline: Instant) -> io::Result<Duration> {
+    let left = deadline.checked_duration_since(Instant::now());
+    left.filter(|left| !left.is_zero())
+        .ok_or(ErrorKind::TimedOut.into())
+}
+
+fn receive(
+    socket: &UdpSocket,
+    deadline: Instant,
+    read: impl Fn(&[u8]) -> Option<What>,
+) -> io::Result<What> {
+    let mut buffer = [0; 4096];
+    loop {
+        socket.set_read_timeout(Some(left_until(deadline)?))?;
+        let length = socket.recv(&mut buffer)?;
+        if let Some(what) = read(&buffer[..length]) {
+            return Ok(what);
+        }
+    }
+}

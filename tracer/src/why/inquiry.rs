@@ -1,0 +1,426 @@
+//! One run of `why`, from the lookup to the verdict.
+
+use std::fs::File;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::answer::{Answer, Verdict};
+use super::experiments::{self, Plan};
+use super::local_files::{self, Source};
+use super::lookup::{Lookup, Stub};
+use super::prober::Prober;
+use super::question::Question;
+use super::watch::Watch;
+use super::{evaluate, notes};
+use crate::describe::{Describer, Supposed, SupposedEnd};
+use crate::diagnose;
+use crate::findings::Findings;
+use crate::journey::{Journey, Silence};
+use crate::kernel::clock;
+use crate::record::{
+    Basis, Event, Experiment, Kind, NetnsInode, Severity, Stage, Status, Step, Trial, Variation,
+};
+use crate::text::some_of;
+
+/// For the tracer to report what it has seen, beyond the lookup's own timeout.
+const REPORTING: Duration = Duration::from_millis(2500);
+
+pub struct Inquiry<'a> {
+    pub question: &'a Question,
+    pub prober: Prober,
+    /// `None` without root.
+    pub watch: Option<Watch>,
+    /// Makes a describer for what no trace shows.
+    pub describer: &'a dyn Fn() -> Result<Describer>,
+    /// Is shown the answer as it fills in.
+    pub progress: &'a mut dyn FnMut(&Answer),
+}
+
+impl Inquiry<'_> {
+    pub fn run(mut self) -> Result<Answer> {
+        let (question, conf) = (self.question, self.question.conf());
+        let (stub, mut answer) = (question.stub(&conf), Answer::new(&question.name));
+        answer
+            .notes
+            .extend(self.prober.client().troubles.iter().cloned());
+        if let Some(client) = question.from {
+            self.for_afar(client, &stub, &mut answer)?;
+        } else {
+            let is_for_address = question.server.is_none()
+                && question.types.iter().all(|qtype| [1, 28].contains(qtype));
+            match is_for_address
+                .then(|| local_files::source(question.pid, &question.name, stub.library))
+            {
+                Some(Source::Hosts(line, addresses)) => from_hosts(line, &addresses, &mut answer),
+                Some(Source::Nowhere(order)) => {
+                    let supposed = Supposed {
+                        end: SupposedEnd::NeverAsked(order),
+                        ..self.supposed(&stub)?
+                    };
+                    let journey = self.describer()?.suppose(&supposed);
+                    conclude(&mut answer, Verdict::Fails, &journey, &[&journey], false);
+                }
+                source => {
+                    if source == Some(Source::Dns { by_resolved: true })
+                        && !stub.servers[0].ip().is_loopback()
+                    {
+                        answer.notes.push("nsswitch.conf hands lookups to systemd-resolved where that runs, and it may use other servers; add --server 127.0.0.53 to ask it.".into());
+                    }
+                    self.ask(&stub, &mut answer)?;
+                }
+            }
+        }
+        answer.sent = self.prober.packets.clone();
+        Ok(answer)
+    }
+
+    pub(super) fn describer(&self) -> Result<Describer> {
+        let describer = (self.describer)()?;
+        describer
+            .view
+            .setups
+            .stand_in(self.question.pid, self.question.setup.clone());
+        Ok(describer)
+    }
+
+    pub(super) fn supposed(&self, stub: &Stub) -> Result<Supposed> {
+        let question = self.question;
+        Ok(Supposed {
+            netns: NetnsInode(question.netns.metadata()?.ino() as u32),
+            pid: question.from.is_none().then_some(question.pid),
+            source: None,
+            server: stub.servers[0],
+            over_tcp: false,
+            id: 0,
+            question: (
+                question.name.trim_end_matches('.').into(),
+                question.types[0],
+            ),
+            end: SupposedEnd::Silence(Silence::LeftNode),
+        })
+    }
+
+    fn ask(&mut self, stub: &Stub, answer: &mut Answer) -> Result<()> {
+        let lookup = stub.look_up(&self.question.name, &mut self.prober);
+        let decisive = lookup.decisive.context("no query could be sent")?;
+        let works = !lookup.records.is_empty();
+        let (mut journey, is_traced) = self.journey_of(decisive, stub)?;
+        let asked_until = clock::now();
+        (answer.records, answer.time_ms) = (
+            lookup.records.clone(),
+            Some(lookup.time.as_micros() as f64 / 1000.0),
+        );
+        answer.path = diagnose::record(&journey).path;
+        (self.progress)(answer);
+
+        let tried = self.experiment(stub, decisive, &journey, works, answer);
+        // A client that shares its lookups between its servers meets each of them.
+        let uses_all =
+            stub.library.asks_all_at_once() || stub.conf.rotate && stub.library.takes_options();
+        let is_met = |tried: &Experiment| match tried.variation {
+            Variation::Again(_) | Variation::Endpoint(_) => true,
+            Variation::Nameserver(server) => {
+                uses_all && stub.servers.contains(&server) && tried.result == Trial::Denied
+            }
+            _ => false,
+        };
+        let met = || tried.iter().filter(|(_, tried)| is_met(tried));
+        let failed: Vec<_> = met()
+            .filter(|(_, tried)| works && tried.result != Trial::Answered)
+            .map(|(id, _)| *id)
+            .collect();
+        let is_working_server = |tried: &Experiment| matches!(tried.variation, Variation::Nameserver(server) if uses_all && stub.servers.contains(&server));
+        // Without the Service's help, an endpoint that answers makes no lookup work.
+        let is_chosen = |tried: &Experiment| {
+            matches!(tried.variation, Variation::Again(_))
+                || is_working_server(tried)
+                || matches!(tried.variation, Variation::Endpoint(to) if journey.nat.to.is_some_and(|used| used != to))
+        };
+        let can_work = tried
+            .iter()
+            .any(|(_, tried)| tried.result == Trial::Answered && is_chosen(tried));
+        let verdict = match (works, failed.is_empty(), can_work) {
+            (true, true, _) => Verdict::Works,
+            (false, _, false) => Verdict::Fails,
+            _ => Verdict::Sometimes,
+        };
+
+        let mut journeys = Vec::new();
+        // One journey for each thing that failed is enough, and an endpoint's names it best.
+        let has_culprit = tried.iter().any(|(id, tried)| {
+            failed.contains(id) && !matches!(tried.variation, Variation::Again(_))
+        });
+        for (id, tried) in tried.iter().filter(|(id, _)| failed.contains(id)) {
+            if !has_culprit || !matches!(tried.variation, Variation::Again(_)) {
+                let (mut failure, _) = self.journey_of(*id, stub)?;
+                failure.client = journey.client.clone();
+                failure.context.known_at = failure
+                    .context
+                    .known_at
+                    .or(Some(self.prober.probe(decisive).to));
+                journeys.push(failure);
+            }
+        }
+        journeys.extend(self.others(&lookup, &journey, works, asked_until, stub.timeout()));
+        if !works {
+            journey.event.severity = Severity::Error;
+            journeys.insert(0, journey.clone());
+        }
+        for journey in journeys
+            .iter_mut()
+            .chain([&mut journey])
+            .filter(|journey| !journey.client.is_resolver)
+        {
+            journey.experiments = answer.experiments.clone();
+        }
+        if works {
+            answer.notes.extend(notes::about(
+                &self.question.name,
+                stub,
+                &lookup,
+                &answer.experiments,
+            ));
+        }
+        let shown = journeys
+            .first()
+            .filter(|_| verdict == Verdict::Sometimes)
+            .unwrap_or(&journey);
+        conclude(
+            answer,
+            verdict,
+            shown,
+            &journeys.iter().collect::<Vec<_>>(),
+            is_traced,
+        );
+        Ok(())
+    }
+
+    fn is_own(&self, journey: &Journey) -> bool {
+        journey
+            .event
+            .process
+            .as_ref()
+            .is_some_and(|process| process.pid == Some(self.prober.client().pid()))
+    }
+
+    /// The journey of a probe, and whether the tracer saw it.
+    fn journey_of(&mut self, id: u16, stub: &Stub) -> Result<(Journey, bool)> {
+        let (probe, pid) = (self.prober.probe(id).clone(), self.prober.client().pid());
+        let heard = self
+            .prober
+            .heard(id)
+            .context("a query was lost track of")?
+            .clone();
+        let is_it = |journey: &Journey| {
+            let event = &journey.event;
+            let is_own = event
+                .process
+                .as_ref()
+                .is_some_and(|process| process.pid == Some(pid));
+            let is_to_server = event
+                .first_destination()
+                .is_some_and(|end| end.ip == probe.to.ip());
+            match &event.dns {
+                Some(dns) => {
+                    dns.id == id
+                        && (is_own
+                            || journey.name_sent().eq_ignore_ascii_case(
+                                probe.question.as_ref().map_or("", |(name, _)| name),
+                            ))
+                }
+                None => {
+                    is_own
+                        && is_to_server
+                        && event.kind != Kind::Answer
+                        && (probe.over_tcp || event.kind == Kind::SocketError)
+                }
+            }
+        };
+        if let Some(watch) = &mut self.watch {
+            let waited = if heard.what.ending().is_some() {
+                stub.timeout()
+            } else {
+                heard.after
+            };
+            watch.until(stub.timeout().saturating_sub(waited) + REPORTING, |seen| {
+                seen.iter().any(is_it)
+            });
+            if let Some(journey) = watch.seen.iter().find(|journey| is_it(journey)).cloned() {
+                return Ok((self.as_the_clients(journey), true));
+            }
+        }
+        let journey = evaluate::heard(&mut self.describer()?, self.supposed(stub)?, &probe, &heard);
+        Ok((self.as_the_clients(journey), false))
+    }
+
+    /// The asker only stood in for the client, who asked for the name without a search domain.
+    fn as_the_clients(&self, mut journey: Journey) -> Journey {
+        let pid = self.question.pid;
+        if let Some(process) = &mut journey.event.process {
+            let name = crate::node::processes::name(pid).filter(|_| pid != std::process::id());
+            (process.pid, process.name) = (Some(pid), name.unwrap_or("the client".into()));
+        }
+        if let Some(dns) = &mut journey.event.dns {
+            dns.name = Some(self.question.name.trim_end_matches('.').into());
+        }
+        journey
+    }
+
+    /// Runs the experiments side by side, and shows each as it ends.
+    fn experiment(
+        &mut self,
+        stub: &Stub,
+        decisive: u16,
+        journey: &Journey,
+        works: bool,
+        answer: &mut Answer,
+    ) -> Vec<(u16, Experiment)> {
+        let query = self.prober.probe(decisive).clone();
+        // A rule or a missing route that was seen to stop it leaves nothing to tell apart.
+        let is_certain = !works
+            && diagnose::record(journey).confidence == Some(crate::record::Confidence::Confirmed)
+            && journey.reply().is_none();
+        let node = journey
+            .hops()
+            .rev()
+            .map(|hop| &hop.site)
+            .find(|site| !site.is_workload());
+        let is_apart = node.is_some() && journey.home().is_workload();
+        let netns = node.and_then(|site| File::open(site.entry.namespace_file()?).ok());
+        if let Some(netns) = netns.filter(|_| !works && !is_certain && self.watch.is_some()) {
+            self.prober
+                .add_node(&netns)
+                .unwrap_or_else(|error| log::warn!("{error:#}"));
+        }
+        let plan = Plan {
+            stub,
+            query: &query,
+            journey,
+            name: &self.question.name,
+            works,
+            is_apart,
+            is_pinned: self.question.server.is_some(),
+        };
+        let mut probes = plan.probes();
+        probes.retain(|(variation, ..)| {
+            !is_certain
+                || matches!(
+                    variation,
+                    Variation::Again(_) | Variation::Nameserver(_) | Variation::Endpoint(_)
+                )
+        });
+        let sent = probes.into_iter().filter_map(|(variation, from, probe)| {
+            Some((self.prober.send(from, probe)?, variation))
+        });
+        let sent: Vec<_> = sent.collect();
+        let (ids, mut ended): (Vec<_>, _) = (sent.iter().map(|(id, _)| *id).collect(), Vec::new());
+        while self.prober.await_one(&ids, None) {
+            let describe = |&(id, variation): &(u16, _)| {
+                Some((
+                    id,
+                    experiments::describe(variation, self.prober.probe(id), self.prober.heard(id)?),
+                ))
+            };
+            ended = sent.iter().filter_map(describe).collect();
+            answer.experiments = ended
+                .iter()
+                .map(|(_, tried): &(_, Experiment)| tried.clone())
+                .collect();
+            (self.progress)(answer);
+        }
+        ended
+    }
+
+    /// The failures of the lookup's other queries, and of those that a resolver made for it.
+    fn others(
+        &mut self,
+        lookup: &Lookup,
+        own: &Journey,
+        works: bool,
+        asked_until: u64,
+        timeout: Duration,
+    ) -> Vec<Journey> {
+        let went_unanswered = |id: &u16| {
+            self.prober
+                .heard(*id)
+                .is_none_or(|heard| heard.what.ending().is_none())
+        };
+        let lost: Vec<_> = lookup
+            .queries
+            .iter()
+            .copied()
+            .filter(|id| works && went_unanswered(id))
+            .collect();
+        let upstream = diagnose::record(own)
+            .step(Stage::Upstream)
+            .filter(|step| step.status == Status::Broken)
+            .and_then(|step| step.text("server")?.parse::<SocketAddr>().ok());
+        let Some(watch) = self
+            .watch
+            .as_mut()
+            .filter(|_| upstream.is_some() || !lost.is_empty())
+        else {
+            return Vec::new();
+        };
+        watch.settle(asked_until, timeout + REPORTING);
+        let seen = std::mem::take(&mut watch.seen);
+        let failures = seen
+            .into_iter()
+            .filter(|journey| journey.event.is_failure());
+        let related = failures.filter_map(|mut journey| {
+            let event = &journey.event;
+            let server = if event.is_dropped_reply() {
+                event.source()
+            } else {
+                event.first_destination()
+            };
+            if !self.is_own(&journey) {
+                return upstream
+                    .is_some_and(|upstream| server.is_some_and(|server| server.ip == upstream.ip()))
+                    .then_some(journey);
+            }
+            lost.contains(&event.dns.as_ref()?.id).then_some(())?;
+            journey.event.severity = Severity::Warning;
+            Some(self.as_the_clients(journey))
+        });
+        related.collect()
+    }
+}
+
+fn from_hosts(line: usize, addresses: &[IpAddr], answer: &mut Answer) {
+    answer.verdict = Verdict::Works;
+    answer.records = addresses.iter().map(ToString::to_string).collect();
+    answer.path = vec![
+        Step::new(
+            Stage::Client,
+            Basis::Evaluated,
+            format!("line {line} of its /etc/hosts has the name, so DNS is not asked"),
+        ),
+        Step::new(Stage::Reply, Basis::Evaluated, some_of(addresses)),
+    ];
+}
+
+pub(super) fn conclude(
+    answer: &mut Answer,
+    verdict: Verdict,
+    shown: &Journey,
+    failures: &[&Journey],
+    is_traced: bool,
+) {
+    let record = |journey: &Journey| -> Event {
+        let mut event = diagnose::record(journey);
+        if !is_traced {
+            evaluate::mark(&mut event.path);
+        }
+        event
+    };
+    let mut findings = Findings::live();
+    for journey in failures {
+        findings.add_event(0, &record(journey));
+    }
+    (answer.verdict, answer.path, answer.findings) =
+        (verdict, record(shown).path, findings.report().findings);
+}

@@ -1,0 +1,22 @@
+//! `dnsdrop why`: makes one lookup as its client would, traces it, and tries what tells its causes apart.
+
+mod afar;
+pub mod answer;
+pub mod asker;
+mod evaluate;
+mod exchange;
+mod experiments;
+mod inquiry;
+mod local_files;
+mod lookup;
+mod name;
+mod notes;
+mod prober;
+mod question;
+mod watch;
+
+pub use inquiry::Inquiry;
+pub use name::parse_name;
+pub use prober::Prober;
+pub use question::Question;
+pub use watch::{Focus, Watch};
