@@ -90,6 +90,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --host-root=/host
             - --probes=never
+            - --budget=2%
             - --output=json
             - --write=/captures/$(NODE_NAME).jsonl.gz
             - --rotate=50M

@@ -39,6 +39,8 @@ metrics:
 
 # Function probes on netfilter: never, auto or always.
 probes: never
+# The share of a node's CPU time that following lookups may take. Empty means follow them all.
+budget: 2%
 # More arguments for `dnsdrop trace`, such as [--dns-port, "5353"].
 extraArgs: []
 

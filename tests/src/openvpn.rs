@@ -37,7 +37,11 @@ pub fn openvpn_server(lab: &Lab, host: &Host, options: &str) -> Daemon {
 /// The end that calls. It has its `tun0` whether or not the server answers.
 pub fn openvpn_client(lab: &Lab, host: &Host, server: &str, options: &str) -> Daemon {
     let addresses = format!("{VPN_CLIENT} {VPN_SERVER} --ifconfig-ipv6 fd00:240::6/64 fd00:240::1");
-    start(lab, host, &format!("--remote {server} --ifconfig {addresses} {options}"))
+    start(
+        lab,
+        host,
+        &format!("--remote {server} --ifconfig {addresses} {options}"),
+    )
 }
 
 fn start(lab: &Lab, host: &Host, options: &str) -> Daemon {
@@ -46,7 +50,9 @@ fn start(lab: &Lab, host: &Host, options: &str) -> Daemon {
     }
     let key = lab.path("openvpn.key").display().to_string();
     host.sh(&format!("test -e {key} || openvpn --genkey secret {key}"));
-    let daemon = host.spawn(&format!("openvpn --dev tun0 --secret {key} --cipher AES-256-CBC --verb 0 {options}"));
+    let daemon = host.spawn(&format!(
+        "openvpn --dev tun0 --secret {key} --cipher AES-256-CBC --verb 0 {options}"
+    ));
     // It binds its port after it has set up its interface.
     host.await_udp(1194);
     daemon

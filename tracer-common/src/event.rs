@@ -108,7 +108,7 @@ pub struct Failure {
     pub outer: Flow,
     pub conntrack: Conntrack,
     pub sender: Sender,
-    pub witness: ProbeReport,
+    pub probed: ProbeReport,
     pub nft_generation: NftGeneration,
     /// The lookup that this settled, if its key is not zero.
     pub lookup: Lookup,
@@ -176,7 +176,7 @@ impl Failure {
 
     /// What the function probes saw, if they saw this packet.
     pub fn probe_report(&self) -> Option<&ProbeReport> {
-        (self.witness.actor != crate::actor::NONE).then_some(&self.witness)
+        (self.probed.actor != crate::actor::NONE).then_some(&self.probed)
     }
 
     pub fn lookup(&self) -> Option<&Lookup> {

@@ -64,6 +64,8 @@ pub mod lookup_flag {
     pub const PARTIAL_REPLY: u32 = 1 << 13;
     /// One of its many servers, now in `asked`, replied with an error; no other has replied since.
     pub const ERROR_REPLY: u32 = 1 << 14;
+    /// A VPN's ping that may not fit the path once it is wrapped.
+    pub const LARGE: u32 = 1 << 15;
 }
 
 #[repr(C)]

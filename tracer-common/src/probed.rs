@@ -29,8 +29,6 @@ pub struct ProbeReport {
     pub rule: u64,
 }
 
-pub type Witness = ProbeReport;
-
 /// Whether the probes are armed, and where nftables keeps things. It is a map's value, not a
 /// constant: nftables may be a module that is loaded after tracing has begun.
 #[repr(C)]

@@ -150,9 +150,9 @@ pub fn describe(skb: Skb, failure: &mut Failure) {
     } else {
         Net::nft_generation_at(net)
     };
-    failure.witness.actor = actor::NONE;
+    failure.probed.actor = actor::NONE;
     if enabled!(probes) {
-        report(skb.address(), &mut failure.witness);
+        report(skb.address(), &mut failure.probed);
     }
 }
 

@@ -21,4 +21,5 @@ pub mod record;
 pub mod resolver;
 pub mod text;
 pub mod tui;
+pub mod tunnels;
 pub mod why;

@@ -41,12 +41,14 @@ enum Step {
     Real,
     /// `kubectl dnsdrop` on two guests with real kubelets. Only when named
     Cluster,
+    /// The founding incidents with the arm64 build, in an arm64 guest. Only when named
+    Arm64,
 }
 
 impl Args {
     fn wants(&self, step: Step) -> bool {
         match (&self.only[..], &self.filter[..]) {
-            ([], []) => !matches!(step, Step::Real | Step::Cluster),
+            ([], []) => !matches!(step, Step::Real | Step::Cluster | Step::Arm64),
             ([], _) => matches!(step, Step::Unit | Step::Incidents),
             (only, _) => only.contains(&step),
         }
@@ -114,7 +116,14 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn install_tools(args: &Args) -> Result<()> {
-    let tests = [Step::Unit, Step::Incidents, Step::Guests, Step::Real];
+    let tests = [
+        Step::Unit,
+        Step::Incidents,
+        Step::Guests,
+        Step::Real,
+        Step::Cluster,
+        Step::Arm64,
+    ];
     if tests.into_iter().any(|step| args.wants(step)) {
         setup::for_tests()?;
     }
@@ -219,6 +228,9 @@ fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<
     if args.wants(Step::Real) {
         outcomes.step("real programs", || suite.run_real());
     }
+    if args.wants(Step::Arm64) {
+        outcomes.step("arm64", || guest::run_arm64(&suite));
+    }
     if args.wants(Step::Cluster) {
         outcomes.step("cluster", || crate::cluster::run_as_root(product));
     }
@@ -233,6 +245,7 @@ fn runnable(args: &Args, built: &Artifacts) -> Result<Vec<String>> {
         let runs = |name: &String| match test.name.as_str() {
             "incidents" => {
                 args.wants(Step::Guests)
+                    || args.wants(Step::Arm64)
                     || args.wants(Step::Real) && guest::is_real(name)
                     || args.wants(Step::Incidents) && !ignored.contains(name)
             }

@@ -47,6 +47,9 @@ spec:
             - --node-name=$(NODE_NAME)
             - --host-root=/host
             - --probes={{ .Values.probes }}
+            {{- with .Values.budget }}
+            - --budget={{ . }}
+            {{- end }}
             - --output=json
             - --write=/captures/$(NODE_NAME).jsonl.gz
             - --rotate={{ .Values.captures.rotate }}

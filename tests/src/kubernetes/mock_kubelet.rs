@@ -139,7 +139,6 @@ impl Exec {
 
     fn accept(stream: TcpStream, tls: Arc<ServerConfig>) -> Option<Self> {
         let mut target = String::new();
-        #[expect(clippy::result_large_err, reason = "tungstenite chose the type")]
         let agree = |request: &Request, mut response: Response| {
             target = request.uri().to_string();
             response.headers_mut().insert(

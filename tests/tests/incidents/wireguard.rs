@@ -25,7 +25,11 @@ impl Interface {
     fn new(lab: &Lab, host: &Host, address: &str, runs: Runs) -> Self {
         // The control sockets of all namespaces share one folder.
         static NEXT: AtomicU32 = AtomicU32::new(0);
-        let name = format!("wg{}x{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let name = format!(
+            "wg{}x{}",
+            std::process::id(),
+            NEXT.fetch_add(1, Ordering::Relaxed)
+        );
         let program = match runs {
             Runs::AsProgram => Some(host.spawn(&format!("wireguard-go -f {name} 2>/dev/null"))),
             Runs::InKernel => {
@@ -33,14 +37,21 @@ impl Interface {
                 None
             }
         };
-        wait_until("WireGuard answers", || host.try_sh(&format!("wg show {name}")).status.success());
+        wait_until("WireGuard answers", || {
+            host.try_sh(&format!("wg show {name}")).status.success()
+        });
         let file = lab.path(&name).display().to_string();
         let keys = host.sh(&format!(
             "umask 077; wg genkey | tee {file}; wg pubkey <{file}
              wg set {name} private-key {file} listen-port 51820; ip addr add {address}/24 dev {name}; ip link set {name} up"
         ));
         let (private_key, key) = keys.trim().split_once('\n').unwrap();
-        Self { name, key: key.into(), private_key: private_key.into(), program }
+        Self {
+            name,
+            key: key.into(),
+            private_key: private_key.into(),
+            program,
+        }
     }
 
     fn call(&self, host: &Host, gateway: &Self) {
@@ -62,17 +73,24 @@ impl Drop for Interface {
 fn a_second_peer_takes_the_prefix(runs: Runs) {
     let lab = Lab::new();
     let (site, phone) = (Site::new(&lab), lab.host("phone"));
-    lab.link((&phone, "eth0", "192.0.2.9/24"), (&site.isp, "eth2", "192.0.2.254/24"));
+    lab.link(
+        (&phone, "eth0", "192.0.2.9/24"),
+        (&site.isp, "eth2", "192.0.2.254/24"),
+    );
     phone.sh("ip route add default via 192.0.2.254");
     site.masquerade();
     let gateway = Interface::new(&lab, &site.gateway, "10.8.0.1", runs);
-    let [first, second] = [(&phone, "10.8.0.2"), (&site.laptop, "10.8.0.3")].map(|(host, address)| {
-        let end = Interface::new(&lab, host, address, runs);
-        site.gateway.sh(&format!("wg set {} peer {} allowed-ips 10.8.0.0/24", gateway.name, end.key));
-        end.call(host, &gateway);
-        host.await_dns(OFFICE, "");
-        end
-    });
+    let [first, second] =
+        [(&phone, "10.8.0.2"), (&site.laptop, "10.8.0.3")].map(|(host, address)| {
+            let end = Interface::new(&lab, host, address, runs);
+            site.gateway.sh(&format!(
+                "wg set {} peer {} allowed-ips 10.8.0.0/24",
+                gateway.name, end.key
+            ));
+            end.call(host, &gateway);
+            host.await_dns(OFFICE, "");
+            end
+        });
     let mut trace = lab.trace(&[&site.gateway], &["--dns-timeout", "20s"]);
     site.laptop.await_dns(OFFICE, "");
     phone.dig(OFFICE, "api.example.test");
@@ -86,7 +104,10 @@ fn a_second_peer_takes_the_prefix(runs: Runs) {
     }
     let capture = trace.stop();
     let all = format!("{:?}{}", capture.records, capture.stderr);
-    assert!(all.contains("last_handshake") && !all.contains(&gateway.private_key), "{capture:?}");
+    assert!(
+        all.contains("last_handshake") && !all.contains(&gateway.private_key),
+        "{capture:?}"
+    );
 }
 
 #[test]
@@ -107,13 +128,21 @@ fn wireguard_go_has_no_handshake_and_then_no_peer_for_an_address() {
     record.assert(json!({"cause": "wireguard-no-handshake", "vpn": {"kind": "wireguard", "peer": {"key": gateway.key}}}));
     record.assert_says("explanation", &["198.51.100.1:51820", "never"]);
 
-    site.gateway.sh(&format!("wg set {} peer {} allowed-ips 10.8.0.2/32; ip addr add 192.168.50.2 dev lo", gateway.name, laptop.key));
-    site.laptop.sh(&format!("wg set {} peer {} allowed-ips 10.8.0.1/32", laptop.name, gateway.key));
+    site.gateway.sh(&format!(
+        "wg set {} peer {} allowed-ips 10.8.0.2/32; ip addr add 192.168.50.2 dev lo",
+        gateway.name, laptop.key
+    ));
+    site.laptop.sh(&format!(
+        "wg set {} peer {} allowed-ips 10.8.0.1/32",
+        laptop.name, gateway.key
+    ));
     crate::tunnels::await_ping(&site.laptop, "10.8.0.1");
     let _dnsmasq = site.gateway.dnsmasq(53, "");
     site.laptop.dig("192.168.50.2", "api.example.test");
     let record = trace.wait_for(json!({"dst": "192.168.50.2"}));
-    record.assert(json!({"cause": "wireguard-allowed-ips", "confidence": "confirmed"})).apply_fix(&site.laptop);
+    record
+        .assert(json!({"cause": "wireguard-allowed-ips", "confidence": "confirmed"}))
+        .apply_fix(&site.laptop);
     site.laptop.await_dns("192.168.50.2", "");
 }
 
@@ -221,7 +250,10 @@ pub mod guest {
             lab.trace(&[&gateway], &[]),
         );
         // WireGuard purges what waits for a handshake when it gives up, after 90 s, or goes down.
-        laptop.udp("0.0.0.0:0").send_to(b"x", "10.8.0.1:7000").unwrap();
+        laptop
+            .udp("0.0.0.0:0")
+            .send_to(b"x", "10.8.0.1:7000")
+            .unwrap();
         far.first_failure();
         laptop.sh("ip link set wg0 down; ip link set wg0 up");
         near.first_failure().assert(json!({"type": "drop", "cause": "wireguard-no-handshake", "vpn": {"peer": {"key": gateway_key}}}));

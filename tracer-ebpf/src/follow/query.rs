@@ -20,6 +20,8 @@ const RESEND_NS: u64 = 100_000_000;
 /// How many pings and handshakes through a VPN may go unanswered in one folding period. A scan must
 /// not crowd queries out of the table.
 const VPN_RATION: u64 = 512;
+/// Up to this much data fits IPv6's least MTU, which nearly every tunnel carries.
+const LARGE_BYTES: u32 = 1232;
 
 #[inline(always)]
 pub fn seen(scratch: &mut Scratch, skb: Skb, device: Device, way: Way) {
@@ -179,7 +181,11 @@ fn is_new_lookup(scratch: &mut Scratch, device: Device) -> bool {
     {
         return false;
     }
-    new.flags |= VPN;
+    new.flags |= if packet.data_len > LARGE_BYTES {
+        VPN | LARGE
+    } else {
+        VPN
+    };
     let waiting = controlled(control::VPN_WAITING);
     if waiting >= VPN_RATION {
         scratch::count(scratch.slot, |counters| counters.not_followed += 1);

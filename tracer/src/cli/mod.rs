@@ -77,7 +77,10 @@ enum Command {
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Trace(args) => trace::run(*args),
+            Self::Trace(args) => {
+                crate::tui::why::offer(true);
+                trace::run(*args)
+            }
             Self::Check(args) => check::run(&args),
             Self::Explain(args) => explain::run(&args),
             Self::Read(args) => read::run(&args),

@@ -1,5 +1,4 @@
-//! One nftables rule, written over netlink because the `nft` program may not be there. Attribute
-//! numbers are those of `linux/netfilter/nf_tables.h`.
+//! One nftables rule, written over netlink because the `nft` program may not be there.
 
 use std::net::Ipv4Addr;
 
@@ -8,11 +7,25 @@ use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NetlinkBuffer}
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
 use super::netlink::exchange;
+use crate::netfilter::nfta;
 use crate::node::netlink::Builder as Attributes;
 
 const TABLE: &str = "lockdown";
 const CHAIN: &str = "output";
 const HEADER_LEN: usize = 16;
+
+const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_HOOK_HOOKNUM: u16 = 1;
+const NFTA_HOOK_PRIORITY: u16 = 2;
+const NFTA_CHAIN_TABLE: u16 = 1;
+const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
+const NFTA_CHAIN_TYPE: u16 = 7;
+const NFTA_RULE_TABLE: u16 = 1;
+const NFTA_RULE_CHAIN: u16 = 2;
+const NFTA_RULE_EXPRESSIONS: u16 = 4;
+const NFTA_RULE_USERDATA: u16 = 7;
+const NFTA_LIST_ELEM: u16 = 1;
 
 /// In the namespace of the calling thread:
 ///
@@ -23,15 +36,15 @@ const HEADER_LEN: usize = 16;
 /// ```
 pub fn drop_dns_to(address: Ipv4Addr, comment: &str) -> Result<()> {
     let new = Attributes::default;
-    let table = new().string(1, TABLE);
+    let table = new().string(NFTA_TABLE_NAME, TABLE);
     let hook = new()
-        .bytes(1, &libc::NF_INET_LOCAL_OUT.to_be_bytes())
-        .bytes(2, &[0; 4]);
+        .bytes(NFTA_HOOK_HOOKNUM, &libc::NF_INET_LOCAL_OUT.to_be_bytes())
+        .bytes(NFTA_HOOK_PRIORITY, &[0; 4]);
     let chain = new()
-        .string(1, TABLE)
-        .string(3, CHAIN)
-        .nested(4, hook)
-        .string(7, "filter");
+        .string(NFTA_CHAIN_TABLE, TABLE)
+        .string(NFTA_CHAIN_NAME, CHAIN)
+        .nested(NFTA_CHAIN_HOOK, hook)
+        .string(NFTA_CHAIN_TYPE, "filter");
     let expressions = [
         load_payload(libc::NFT_PAYLOAD_NETWORK_HEADER, 16, 4),
         equals(&address.octets()),
@@ -41,19 +54,22 @@ pub fn drop_dns_to(address: Ipv4Addr, comment: &str) -> Result<()> {
         equals(&53u16.to_be_bytes()),
         expression(
             "immediate",
-            numbers([libc::NFT_REG_VERDICT]).nested(2, new().nested(2, numbers([libc::NF_DROP]))),
+            numbers([libc::NFT_REG_VERDICT]).nested(
+                nfta::immediate::DATA,
+                new().nested(nfta::data::VERDICT, numbers([libc::NF_DROP])),
+            ),
         ),
     ];
-    let expressions = expressions
-        .into_iter()
-        .fold(new(), |list, expression| list.nested(1, expression));
+    let expressions = expressions.into_iter().fold(new(), |list, expression| {
+        list.nested(NFTA_LIST_ELEM, expression)
+    });
     // User data is type, length and value; type 0 is the comment.
     let comment = [&[0, comment.len() as u8 + 1], comment.as_bytes(), &[0]].concat();
     let rule = new()
-        .string(1, TABLE)
-        .string(2, CHAIN)
-        .nested(4, expressions)
-        .bytes(7, &comment);
+        .string(NFTA_RULE_TABLE, TABLE)
+        .string(NFTA_RULE_CHAIN, CHAIN)
+        .nested(NFTA_RULE_EXPRESSIONS, expressions)
+        .bytes(NFTA_RULE_USERDATA, &comment);
 
     // Errors come in order, and only the last message asks to be acknowledged.
     let command = |command: i32| libc::NFNL_SUBSYS_NFTABLES << 8 | command;
@@ -82,7 +98,9 @@ fn numbers<const N: usize>(values: [i32; N]) -> Attributes {
 }
 
 fn expression(name: &str, data: Attributes) -> Attributes {
-    Attributes::default().string(1, name).nested(2, data)
+    Attributes::default()
+        .string(nfta::expr::NAME, name)
+        .nested(nfta::expr::DATA, data)
 }
 
 fn load_payload(base: i32, offset: i32, length: i32) -> Attributes {
@@ -92,8 +110,10 @@ fn load_payload(base: i32, offset: i32, length: i32) -> Attributes {
 fn equals(value: &[u8]) -> Attributes {
     expression(
         "cmp",
-        numbers([libc::NFT_REG_1, libc::NFT_CMP_EQ])
-            .nested(3, Attributes::default().bytes(1, value)),
+        numbers([libc::NFT_REG_1, libc::NFT_CMP_EQ]).nested(
+            nfta::cmp::DATA,
+            Attributes::default().bytes(nfta::data::VALUE, value),
+        ),
     )
 }
 

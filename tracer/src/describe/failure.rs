@@ -27,6 +27,7 @@ fn dropped(failure: &Failure) -> Dropped {
         overlay_port: matches!(failure.outer.tunnel, tunnel::VXLAN | tunnel::GENEVE)
             .then_some(failure.outer.dport),
         wireguard_refused: failure.has(WIREGUARD_REFUSED),
+        discarded: None,
         unexpected_source: failure.lookup().and_then(unexpected_source),
     }
 }
@@ -171,6 +172,15 @@ impl Describer {
         };
         draft.packet = packet::decode(failure.packet().get(at..).unwrap_or_default(), expect);
         set_packet(event, &draft.packet, failure.packet(), at);
+        if let Some(query) = failure.query() {
+            event.dns = packet::decode(query, Expect::Dns)
+                .dns
+                .map(|query| query.to_record());
+            if let Some(record) = event.dns.as_mut().filter(|_| failure.has(REPLY)) {
+                record.rcode = Some(dns::rcode(failure.lookup.reply_header));
+            }
+            (event.sport, event.dport, event.malformed) = (None, None, None);
+        }
         event.length = event
             .length
             .or(Some(failure.length.saturating_sub(failure.inner_at)));

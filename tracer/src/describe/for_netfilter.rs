@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tracer_common::failure_flag::{HAS_OWNER, HAS_SOCKET};
-use tracer_common::{Failure, Flow, Name, NftGeneration, UNKNOWN_RULE, Witness, actor};
+use tracer_common::{Failure, Flow, Name, NftGeneration, ProbeReport, UNKNOWN_RULE, actor};
 
 use super::fields::text;
 use super::inspector::Inspector;
@@ -91,27 +91,27 @@ pub fn subject(failure: &Failure, event: &Event, here: &Inspector) -> Subject {
             NftGeneration { cursor, .. } => Some(Generation::Cursor(cursor == 2)),
         },
         observed: observed(
-            &failure.witness,
+            &failure.probed,
             event.location.as_deref().unwrap_or_default(),
         ),
     }
 }
 
 /// What the probes saw of a packet that was freed at `location`.
-fn observed(witness: &Witness, location: &str) -> Option<Observed> {
+fn observed(report: &ProbeReport, location: &str) -> Option<Observed> {
     // A function that is still running may only have passed the packet on.
-    let freed_it = match witness.actor {
+    let freed_it = match report.actor {
         actor::NFTABLES => location == "nft_do_chain",
         _ => !Subject::is_netfilter_drop(location),
     };
-    if witness.returned == 0 && !freed_it {
+    if report.returned == 0 && !freed_it {
         return None;
     }
-    Some(match witness.actor {
-        actor::NFTABLES if witness.rule != UNKNOWN_RULE => Observed::Nftables {
-            table: witness.table,
-            chain: witness.chain,
-            rule: Some(witness.rule).filter(|&handle| handle != 0),
+    Some(match report.actor {
+        actor::NFTABLES if report.rule != UNKNOWN_RULE => Observed::Nftables {
+            table: report.table,
+            chain: report.chain,
+            rule: Some(report.rule).filter(|&handle| handle != 0),
         },
         actor::LEGACY => Observed::Legacy,
         actor::CONNTRACK => Observed::Subsystem(Subsystem::Conntrack),

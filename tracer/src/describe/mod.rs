@@ -10,6 +10,7 @@ mod inspector;
 mod observation;
 mod outcome;
 mod supposed;
+mod tunnels;
 mod view;
 mod vpn;
 
@@ -95,6 +96,7 @@ impl Describer {
         }
         let journey = self.gather(draft);
         let event = diagnose::record(&journey);
+        self.view.tunnels.count(&event);
         if let Some(journeys) = &self.journeys {
             // Its reader may have seen enough.
             let _ = journeys.send(journey);

@@ -15,11 +15,13 @@ use crate::node::{Namespace, NetnsId, Node, processes};
 use crate::pods::{LocalPods, Membership};
 use crate::record::{Asker, Container, Netns, Pod, Process};
 use crate::resolver::Setups;
+use crate::tunnels::Tunnels;
 
 pub struct NodeView {
     pub node: Node,
     pub pods: LocalPods,
     pub setups: Setups,
+    pub tunnels: Tunnels,
     /// `None` when nothing is traced.
     tables: Option<NodeTables>,
     /// The kernel traces only the namespaces that it is told of.
@@ -40,12 +42,14 @@ impl NodeView {
             node,
             pods,
             setups: Setups::default(),
+            tunnels: Tunnels::default(),
             tables,
             confined,
             vpn_interfaces,
             rulesets: RefCell::default(),
         };
         view.scan()?;
+        view.tunnels.keep_fresh(&view.node, view.tables.as_mut());
         Ok(view)
     }
 
@@ -95,6 +99,12 @@ impl NodeView {
         {
             self.scan_or_warn();
         }
+        self.tunnels.keep_fresh(&self.node, self.tables.as_mut());
+    }
+
+    /// The last look of a trace.
+    pub fn finish(&mut self) {
+        self.tunnels.read(&self.node, self.tables.as_mut());
     }
 
     /// Makes sure that the picture is no older than an event, as far as a storm allows.
@@ -114,7 +124,10 @@ impl NodeView {
             self.scan_or_warn();
         }
         self.pods.refresh();
-        ids.for_each(|id| self.node.refresh(id, time));
+        let ids: Vec<_> = ids.collect();
+        ids.iter().for_each(|&id| self.node.refresh(id, time));
+        self.tunnels
+            .catch_up(&self.node, self.tables.as_mut(), &ids);
     }
 
     pub(super) fn inspector(&self, place: &Place) -> Inspector<'_> {

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use super::fields::text;
 use super::inspector::Inspector;
 use super::{Describer, Draft};
+use crate::journey::Sign;
 use crate::node::links::vpn_kind;
-use crate::node::wireguard::{self, peer_for};
-use crate::record::{Vpn, VpnKind, VpnPeer};
+use crate::record::{Vpn, VpnKind};
+use crate::tunnels::Peer;
 
 impl Describer {
     /// The VPN that it came from, else the one that it was going to, else the one on which its
@@ -18,10 +19,17 @@ impl Describer {
         let leaves = event.out_interface.is_some() && event.interface == event.out_interface;
         let came = || {
             let name = event.interface.as_deref().filter(|_| !leaves)?;
-            self.vpn_on(name, &draft.drivers[0], event.first_source()?.ip, &here)
+            self.vpn_on(
+                draft,
+                name,
+                &draft.drivers[0],
+                event.first_source()?.ip,
+                &here,
+            )
         };
         let going = || {
             self.vpn_on(
+                draft,
                 event.out_interface.as_deref()?,
                 &draft.drivers[1],
                 event.dst?,
@@ -35,13 +43,14 @@ impl Describer {
             } else {
                 client
             };
-            self.vpn_on(&text(&draft.home.name), "", far_end, &home)
+            self.vpn_on(draft, &text(&draft.home.name), "", far_end, &home)
         };
         came().or_else(going).or(event.vpn.clone()).or_else(began)
     }
 
     fn vpn_on(
         &self,
+        draft: &Draft,
         interface: &str,
         driver: &str,
         far_end: IpAddr,
@@ -56,18 +65,24 @@ impl Describer {
                 .any(|name| name == interface);
             is_named.then(|| vpn_kind(driver).unwrap_or(VpnKind::Other("other".into())))
         };
-        let kind = link
-            .map_or_else(|| vpn_kind(driver), |link| link.vpn())
-            .or_else(named)?;
-        let peers = link
-            .filter(|_| kind == VpnKind::Wireguard)
-            .and_then(|link| place.inside(|| wireguard::peers(link.index)))
-            .unwrap_or_default();
-        let only = peers.first().filter(|_| peers.len() == 1);
-        let peer = peer_for(&peers, far_end).or(only).map(|peer| VpnPeer {
-            key: peer.key.clone(),
-            endpoint: peer.endpoint,
+        let watched = link.zip(place.namespace).and_then(|(link, namespace)| {
+            let mut all = self.view.tunnels.in_namespace(namespace.id);
+            all.find(|tunnel| tunnel.is_on(link.index))
         });
-        Some(Vpn { kind, peer })
+        let kind = (watched.map(|tunnel| tunnel.kind.clone()))
+            .or_else(|| link.map_or_else(|| vpn_kind(driver), |link| link.vpn()))
+            .or_else(named)?;
+        let peer = watched.and_then(|tunnel| match &draft.sign {
+            // Whoever sent it does not have that address.
+            Sign::Dropped(dropped) if dropped.wireguard_refused => {
+                let (peer, _, is_alone) = tunnel.claimant(far_end)?;
+                is_alone.then_some(peer)
+            }
+            _ => tunnel.peer_for(far_end).or(tunnel.only_peer()),
+        });
+        Some(Vpn {
+            kind,
+            peer: peer.and_then(Peer::named),
+        })
     }
 }

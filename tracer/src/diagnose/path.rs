@@ -1,7 +1,7 @@
 //! A journey as a record's `path`.
 
 use super::{route, tunnel, upstream};
-use crate::journey::{Hop, Journey, Sign, Silence};
+use crate::journey::{Hop, Journey, Passage, Sign, Silence};
 use crate::lookups::{Ending, Forwarded};
 use crate::node::routes::Target;
 use crate::record::{Basis, Cause, Kind, Stage, Status, Step};
@@ -18,8 +18,13 @@ pub fn draw(journey: &Journey, broken: Option<(&Stage, &Cause)>) -> Vec<Step> {
         return vec![Step::new(Stage::Client, Basis::Evaluated, detail).status(Status::Broken)];
     }
     let mut vpn = tunnel::step(journey);
+    if journey.discarded().is_some() {
+        vpn.iter_mut()
+            .for_each(|step| step.detail = safe(&step.detail).into_owned());
+        return Vec::from_iter(vpn.map(|step| step.status(Status::Broken)));
+    }
     let mut steps = vec![client(journey)];
-    steps.extend(vpn.take_if(|_| journey.tunnel.as_ref().is_some_and(|tunnel| tunnel.inbound)));
+    steps.extend(vpn.take_if(|_| journey.tunnel_if(Passage::CameOut).is_some()));
     let mut nat = nat(journey, stage == Some(&Stage::Nat));
     for hop in journey.hops() {
         // The destination is rewritten before the route is chosen.

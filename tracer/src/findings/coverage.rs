@@ -8,7 +8,7 @@ use super::{Group, Run};
 use crate::record::filter::Flag;
 use crate::record::{Dns, End, Event, Filter, Header, Kind};
 
-pub enum Verdict<'a> {
+pub enum Proof<'a> {
     /// The far node watched, and recorded nothing about `count` of them.
     Between { far: &'a str, count: u64 },
     /// There is a capture of the far node, but it could have missed them.
@@ -16,7 +16,7 @@ pub enum Verdict<'a> {
 }
 
 /// None unless the group's lookups left for a node whose capture is here.
-pub fn judge<'a>(group: &Group, runs: &'a [Run]) -> Option<Verdict<'a>> {
+pub fn judge<'a>(group: &Group, runs: &'a [Run]) -> Option<Proof<'a>> {
     let sample = &*group.sample;
     if !sample.left_node() || group.is_rest {
         return None;
@@ -53,18 +53,18 @@ pub fn judge<'a>(group: &Group, runs: &'a [Run]) -> Option<Verdict<'a>> {
         runs.iter()
             .filter(is_far)
             .map(|run| match covered(group, run, &near_addresses) {
-                Ok(count) => Verdict::Between {
+                Ok(count) => Proof::Between {
                     far: &run.node,
                     count,
                 },
-                Err(why) => Verdict::Unproven {
+                Err(why) => Proof::Unproven {
                     far: &run.node,
                     why,
                 },
             });
     verdicts.max_by_key(|verdict| match verdict {
-        Verdict::Between { count, .. } => *count,
-        Verdict::Unproven { .. } => 0,
+        Proof::Between { count, .. } => *count,
+        Proof::Unproven { .. } => 0,
     })
 }
 
@@ -81,6 +81,10 @@ fn covered(group: &Group, far: &Run, near_addresses: &[IpAddr]) -> Result<u64, &
     require(
         totals.lost == 0 && totals.not_followed == 0 && totals.skipped == 0,
         "it lost events",
+    )?;
+    require(
+        totals.percent_followed().is_none(),
+        "its --budget left gaps",
     )?;
     require(!far.has_gaps(), "some of its records are missing")?;
     let from_near = |ip: &IpAddr| near_addresses.contains(ip) && !header.addresses.contains(ip);

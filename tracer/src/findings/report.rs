@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::coverage::{Verdict, judge};
+use super::coverage::{Proof, judge};
 use super::{Findings, Group, Run, Tally};
 use crate::record::{Asker, Confidence, Event, ResolverStats, Severity, Totals};
 use crate::text::{counted, listed, thousands};
@@ -129,7 +129,7 @@ impl Finding {
             ));
         }
         match judge(group, runs) {
-            Some(Verdict::Between { far, count }) => {
+            Some(Proof::Between { far, count }) => {
                 let which = if count < group.count {
                     format!("the {} sent meanwhile", thousands(count))
                 } else {
@@ -142,7 +142,7 @@ impl Finding {
                     to: far.to_owned(),
                 });
             }
-            Some(Verdict::Unproven { far, why }) => {
+            Some(Proof::Unproven { far, why }) => {
                 sentences.push(format!(
                     "The capture from {far} cannot show whether they got there: {why}."
                 ));
@@ -164,7 +164,7 @@ impl Finding {
             destinations: list(&group.destinations),
             truncated: overflows
                 .into_iter()
-                .filter_map(|(name, overflowed)| overflowed.then(|| name.to_owned()))
+                .filter(|&(_name, overflowed)| overflowed).map(|(name, _overflowed)| name.to_owned())
                 .collect(),
             explanation: sentences.join(" "),
             between,

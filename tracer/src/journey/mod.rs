@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use sign::{Dropped, IcmpError, Sign, Silence};
 pub use site::{Entry, Site, SiteKind};
 pub use steps::*;
-pub use tunnel::Tunnel;
+pub use tunnel::*;
 
 use crate::lookups::Context;
 use crate::packet::Packet;

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::Journey;
 use crate::lookups::Ending;
+use crate::tunnels::Discarded;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Sign {
@@ -39,6 +40,8 @@ pub struct Dropped {
     pub overlay_port: Option<u16>,
     /// WireGuard decrypted it, then refused its source address.
     pub wireguard_refused: bool,
+    /// No hook saw it, so nothing is known of the packet: a tunnel's counters show it.
+    pub discarded: Option<Discarded>,
     /// It is a reply from this address, which its client had not asked.
     pub unexpected_source: Option<SocketAddr>,
 }
@@ -93,6 +96,10 @@ impl Journey {
             Sign::Dropped(dropped) => Some(dropped),
             _ => None,
         }
+    }
+
+    pub fn discarded(&self) -> Option<Discarded> {
+        self.dropped()?.discarded
     }
 
     pub fn silence(&self) -> Option<Silence> {

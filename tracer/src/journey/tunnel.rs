@@ -1,17 +1,168 @@
-//! The VPN tunnel that a packet came out of or went into.
+//! The VPN tunnel that a packet came out of, went into, or carried.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Site;
+use ipnet::IpNet;
+
+use super::{Journey, Program, Silence, Site};
 use crate::node::links::Link;
-use crate::node::wireguard::Peer;
+use crate::node::xfrm::{Action, Policy};
+use crate::record::{Cause, VpnKind, endpoint_text};
+use crate::tunnels::Claim;
 
 #[derive(Clone, Debug)]
 pub struct Tunnel {
     pub site: Arc<Site>,
-    pub link: Link,
-    /// The packet came out of it, rather than went in.
-    pub inbound: bool,
-    /// For WireGuard.
-    pub peers: Option<Vec<Peer>>,
+    pub kind: VpnKind,
+    /// `None` for IPsec's policies, and for a program that has not connected yet.
+    pub link: Option<Link>,
+    pub passage: Passage,
+    pub program: Option<Program>,
+    /// The one that the packet was for, or from.
+    pub peer: Option<Peer>,
+    /// `None` if its counters could not be read.
+    pub activity: Option<Activity>,
+    /// The cause and explanation of a recent drop, on this node, of that peer's outer packets.
+    pub outer_drop: Option<(Cause, String)>,
+    pub allowed_ips: Option<AllowedIps>,
+    pub policies: Policies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Passage {
+    CameOut,
+    WentIn,
+    /// It is one of the tunnel's own packets, which carry the others.
+    Outer,
+    /// It was for a network behind an IPsec tunnel, and no policy took it.
+    Missed,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Peer {
+    pub key: Option<String>,
+    pub endpoint: Option<SocketAddr>,
+    pub allowed: Vec<IpNet>,
+    /// `None` if there has been none, or only the program knows.
+    pub handshake_age: Option<Duration>,
+}
+
+/// What the counters show. Sending counts from the failed packet on, and receiving from a keepalive
+/// interval before it.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// Packets that the tunnel took in, and gave out.
+    pub taken: u64,
+    pub given: u64,
+    pub has_ever_given: bool,
+    /// `None` where outer packets are not counted, as over TCP.
+    pub outer: Option<OuterActivity>,
+    /// The kernel's error counters that rose, and by how much.
+    pub errors: Vec<(String, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OuterActivity {
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    /// It was also sent to before that interval, so even a peer that speaks only when spoken to is late.
+    pub was_called_earlier: bool,
+}
+
+/// Which WireGuard peer has the packet's far address, and which should.
+#[derive(Clone, Debug, Default)]
+pub struct AllowedIps {
+    pub owner: Option<(Peer, IpNet)>,
+    /// If one peer has a better claim than the rest.
+    pub claimant: Option<(Peer, Claim)>,
+    /// The first few networks of all peers.
+    pub all: Vec<IpNet>,
+}
+
+/// The IPsec policies that bear on the packet.
+#[derive(Clone, Debug, Default)]
+pub struct Policies {
+    /// For it as it arrived, and as it was to leave.
+    pub inward: Option<Policy>,
+    pub outward: Option<Policy>,
+    /// If none took it: the one that would have before NAT, else one for its destination.
+    pub missed: Option<Policy>,
+}
+
+impl Tunnel {
+    pub fn new(site: Arc<Site>, kind: VpnKind, link: Option<Link>, passage: Passage) -> Self {
+        Self {
+            site,
+            kind,
+            link,
+            passage,
+            program: None,
+            peer: None,
+            activity: None,
+            outer_drop: None,
+            allowed_ips: None,
+            policies: Policies::default(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match (&self.link, &self.kind) {
+            (Some(link), _) => &link.name,
+            (None, VpnKind::Xfrm) => "the IPsec tunnel",
+            (None, _) => "the tunnel",
+        }
+    }
+
+    /// Such as `tun0 (openvpn) on this node`.
+    pub fn title(&self) -> String {
+        let program = self.program.as_ref().map(|it| format!(" ({})", it.name));
+        let program = program.unwrap_or_default();
+        format!("{}{program} {}", self.name(), self.site.at())
+    }
+
+    /// What sends its outer packets.
+    pub fn runner(&self) -> &str {
+        match (&self.program, &self.kind) {
+            (_, VpnKind::Xfrm) => "IPsec",
+            (Some(program), _) => &program.name,
+            (None, VpnKind::Wireguard) => "WireGuard",
+            (None, _) => "its program",
+        }
+    }
+
+    /// `the peer 198.51.100.1:1194`, or `its peer`.
+    pub fn far_end(&self) -> String {
+        match self.peer.as_ref().and_then(|peer| peer.endpoint) {
+            Some(endpoint) => format!("the peer {}", endpoint_text(endpoint)),
+            None => "its peer".into(),
+        }
+    }
+
+    /// Whether an IPsec policy has it encrypted.
+    pub fn is_protected(&self) -> bool {
+        let action = self.policies.outward.as_ref().map(|policy| policy.action);
+        matches!(action, Some(Action::Protect { .. }))
+    }
+}
+
+impl Peer {
+    pub fn key(&self) -> &str {
+        self.key.as_deref().unwrap_or_default()
+    }
+}
+
+impl Journey {
+    pub fn tunnel_if(&self, passage: Passage) -> Option<&Tunnel> {
+        self.tunnel.as_ref().filter(|it| it.passage == passage)
+    }
+
+    /// The tunnel that it went into, if nothing came back. IPsec encrypts a packet before any hook
+    /// sees it leave.
+    pub fn vanished_into(&self) -> Option<&Tunnel> {
+        self.tunnel_if(Passage::WentIn).filter(|tunnel| {
+            self.vanished() || tunnel.is_protected() && self.silence() == Some(Silence::InNode)
+        })
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Journey, Server};
+use super::{Journey, Passage, Server};
 use crate::record::{End, Proto, TcpFlags};
 use crate::resolver::Daemon;
 
@@ -15,13 +15,21 @@ impl Journey {
     pub fn thing(&self) -> &'static str {
         let event = &self.event;
         match (&event.dns, &event.tcp, &event.proto) {
+            _ if event.is_dropped_reply() && self.is_later_fragment() => {
+                "later fragment of the reply"
+            }
             _ if event.is_dropped_reply() => "reply",
+            (Some(_), ..) if self.is_later_fragment() => "later fragment of the query",
             (Some(_), ..) => "query",
             (None, Some(tcp), _) if tcp.flags == TcpFlags::SYN => "connection attempt",
             (.., Some(Proto::Icmp | Proto::Icmpv6)) if self.silence().is_some() => "ping",
             _ if self.packet.is_fragment => "fragment",
             _ => "packet",
         }
+    }
+
+    fn is_later_fragment(&self) -> bool {
+        self.dropped().is_some() && self.packet.is_fragment && self.event.dport.is_none()
     }
 
     pub fn source(&self) -> String {
@@ -61,15 +69,12 @@ impl Journey {
             event.first_source()
         };
         let Some(process) = &event.process else {
-            let address =
-                address.map(
-                    |end| match self.tunnel.as_ref().filter(|tunnel| tunnel.inbound) {
-                        Some(tunnel) => {
-                            format!("the VPN client {} on {}", end.ip, tunnel.link.name)
-                        }
-                        None => end.ip.to_string(),
-                    },
-                );
+            let address = address.map(|end| match self.tunnel_if(Passage::CameOut) {
+                Some(tunnel) => {
+                    format!("the VPN client {} on {}", end.ip, tunnel.name())
+                }
+                None => end.ip.to_string(),
+            });
             return self.workload().or(address).unwrap_or("the client".into());
         };
         let name = Daemon::title(&process.name);

@@ -62,6 +62,7 @@ enum Message {
 
 pub async fn run(login: &Login, args: Args) -> Result<ExitCode> {
     args.filter.check_for_live()?;
+    crate::tui::why::offer(false);
     let (client, filter) = (&login.client, args.filter.replay_filter());
     let named = filter.describe().remove("node").unwrap_or_default();
     let mut names = selection::nodes(client, args.selector.as_deref(), &named).await?;

@@ -249,6 +249,7 @@ impl Capture {
             not_followed: counters.not_followed + counters.replies_lost + self.doubtful,
             pending: self.pending,
             skipped: counters.skipped + self.hooks.all_skipped(),
+            share_followed: self.pacer.share_followed(),
             ..Totals::default()
         };
         Ok(Figures {

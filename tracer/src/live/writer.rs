@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::queue::{Figures, Job, QUEUE_LEN};
 use crate::describe::Describer;
 use crate::kernel::clock;
-use crate::record::{Filter, Header, Kind, Record, Stats, Summary, Totals};
+use crate::record::{Event, Filter, Header, Record, Stats, Summary, Totals};
 
 const FLUSH_EVERY: Duration = Duration::from_millis(50);
 const IDLE_WAKE: Duration = Duration::from_millis(250);
@@ -92,6 +92,7 @@ impl<S: Sink> Writer<S> {
             }
             if unflushed.is_none() {
                 self.describer.view.keep_fresh();
+                self.record_discards()?;
             }
             if self.sink.should_stop() {
                 stop();
@@ -103,17 +104,7 @@ impl<S: Sink> Writer<S> {
         match job {
             Job::Record(observation, fold) => {
                 let event = self.describer.describe(&observation, fold);
-                let failures = if event.kind == Kind::Answer {
-                    0
-                } else {
-                    event.count
-                };
-                if self.filter.matches(&event) {
-                    self.recorded += failures;
-                    self.sink.write(Record::Event(event.into()))?;
-                } else {
-                    self.filtered += failures;
-                }
+                self.record(event)?;
             }
             Job::Latencies(latencies) => latencies
                 .into_iter()
@@ -123,6 +114,8 @@ impl<S: Sink> Writer<S> {
                 self.sink.write(Record::Stats(stats))?;
             }
             Job::Summary(figures) => {
+                self.describer.view.finish();
+                self.record_discards()?;
                 let stats = self.stats(figures);
                 let summary = Summary {
                     time: stats.time,
@@ -132,6 +125,23 @@ impl<S: Sink> Writer<S> {
                 self.sink.write(Record::Stats(stats))?;
                 self.sink.write(Record::Summary(summary))?;
             }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, event: Event) -> Result<()> {
+        if !self.filter.matches(&event) {
+            self.filtered += event.counts_as_seen();
+            return Ok(());
+        }
+        self.recorded += event.counts_as_seen();
+        self.sink.write(Record::Event(event.into()))
+    }
+
+    fn record_discards(&mut self) -> Result<()> {
+        for event in self.describer.discards() {
+            self.record(event)?;
+            self.sink.flush()?;
         }
         Ok(())
     }
@@ -157,7 +167,7 @@ impl<S: Sink> Writer<S> {
             resolvers: figures.resolvers,
             destinations: figures.destinations,
             askers,
-            tunnels: Vec::new(),
+            tunnels: self.describer.tunnel_stats(),
         }
     }
 }

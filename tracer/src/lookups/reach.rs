@@ -4,7 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use rustc_hash::FxHashMap;
-use tracer_common::lookup_flag::{ARRIVED, FROM_OUTSIDE, RESENT, VPN};
+use tracer_common::lookup_flag::{ARRIVED, FROM_OUTSIDE, LARGE, RESENT, VPN};
 use tracer_common::{Lookup, TCP, UDP, tunnel};
 
 use super::{Asking, SECOND};
@@ -52,6 +52,8 @@ pub struct Reach {
     pub server: Tally,
     /// The same server over the other of UDP and TCP.
     pub other_protocol: Tally,
+    /// For a large ping, the small ones to the same host in the last half minute.
+    pub smaller: Tally,
     /// All that left by the same interface; for a ping or handshake, all that its client sent.
     pub same_way: Tally,
     /// For one sent through an overlay: to its peer, and to all other peers.
@@ -68,14 +70,19 @@ impl Reach {
     /// that never answer.
     pub(super) fn is_ordinary_loss(&self, lookup: &Lookup) -> bool {
         let is_single = self.server.sent < 2 && !lookup.has(RESENT);
+        let is_only_large = self.smaller.answered > 0;
         self.answered_before > 0
-            || self.same_way.answered > 0 && (is_single || is_public(lookup.latest.dst.ip()))
+            || self.same_way.answered > 0
+                && !is_only_large
+                && (is_single || is_public(lookup.latest.dst.ip()))
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Target {
     Server(SocketAddr, u8),
+    /// What a VPN client pings or connects to, and whether with large packets.
+    Host(IpAddr, bool),
     Peer(IpAddr),
     /// A namespace and an interface.
     Exit(u32, u32),
@@ -205,7 +212,7 @@ pub struct Reaches([FxHashMap<Target, History>; 2]);
 fn targets(lookup: &Lookup) -> [Option<Target>; 3] {
     let (latest, last) = (&lookup.latest, &lookup.last);
     if lookup.has(VPN) {
-        let host = Target::Server((latest.dst.ip(), 0).into(), 0);
+        let host = Target::Host(latest.dst.ip(), lookup.has(LARGE));
         return [
             Some(host),
             None,
@@ -265,6 +272,11 @@ impl Reaches {
                 other_protocol,
             )))
             .unwrap_or_default(),
+            smaller: (table.get(&Target::Host(lookup.latest.dst.ip(), false)))
+                .filter(|_| lookup.has(LARGE))
+                .map_or_else(Tally::default, |small| {
+                    sum(small.since(second.saturating_sub(SECONDS as u64)))
+                }),
             same_way: tally(way).unwrap_or_default(),
             peer: tally(peer).unwrap_or_default(),
             other_peers: sum(other_peers.map(|(_, history)| lately(history))),

@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::eval::{self, Evaluation, Freed, Ruleset, Stop};
 use super::history::was_in_force;
-use super::model::{Chain, Ending, Op, Set, Table};
+use super::model::{Chain, FinalAction, Op, Set, Table};
 use super::owner::{Owner, service_without_endpoints};
 use super::read::{Movement, Reader};
-use super::{Outcome, Reroute, Subject, Verdict, observed, origin, print};
+use super::{Reroute, Ruling, Subject, Verdict, observed, origin, print};
 use crate::record::{self, Hook, Netfilter, RuleEvidence};
 
 /// A record stays small, however many rules are in doubt.
@@ -159,7 +159,7 @@ impl Answer {
                     candidates,
                 };
                 Verdict {
-                    outcome: Outcome::Ambiguous,
+                    ruling: Ruling::Ambiguous,
                     netfilter,
                     service,
                     ..Verdict::default()
@@ -199,7 +199,7 @@ impl Suspect {
         let owner = at.owner.as_deref().and_then(Owner::named);
         let by_kube_proxy = owner == Some(Owner::KubeProxy);
         let verdict = Verdict {
-            outcome: stop.outcome,
+            ruling: stop.ruling,
             family: Some(stop.table.family.name()),
             path: stop
                 .path
@@ -239,7 +239,7 @@ pub fn describe(ruleset: &mut dyn Ruleset, stop: &Stop) -> record::Rule {
         Some(rule) => print::rule(table, chain, rule, &mut InTable { ruleset, table }),
         None => (
             table.backend,
-            print::policy(table, chain, stop.outcome == Outcome::Policy),
+            print::policy(table, chain, stop.ruling == Ruling::Policy),
         ),
     };
     let comments = rule.map_or(&[][..], |rule| &rule.comments);
@@ -288,7 +288,7 @@ fn jumps(stop: &Stop) -> impl Iterator<Item = &str> {
         .rules
         .iter()
         .filter_map(|rule| match &rule.steps.last()?.op {
-            Op::End(Ending::Jump(chain)) => Some(chain.as_str()),
+            Op::End(FinalAction::Jump(chain)) => Some(chain.as_str()),
             _ => None,
         })
 }

@@ -19,6 +19,7 @@ mod subject;
 mod verdict;
 
 pub use owner::{Owner, docker_network};
+pub(crate) use parse::nfta;
 pub use rulesets::{NamespaceKey, Rulesets};
 pub use subject::*;
 pub use verdict::*;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::eval::{Ruleset, Stop, hook_of};
-use super::model::{Ending, Op};
+use super::model::{FinalAction, Op};
 use super::read::Reader;
-use super::{Observed, Outcome, Subject, Subsystem, Verdict};
+use super::{Observed, Ruling, Subject, Subsystem, Verdict};
 use crate::record::RuleEvidence;
 
 pub fn without_a_rule(subject: &Subject, subsystem: Subsystem) -> Verdict {
@@ -78,8 +78,8 @@ pub fn rule(reader: &mut Reader, subject: &Subject, culprits: &[Stop]) -> Result
         return Ok(None);
     };
     let outcome = match chain.rules[index].steps.last().map(|step| &step.op) {
-        Some(Op::End(Ending::Reject)) => Outcome::Reject,
-        Some(Op::End(Ending::Drop) | Op::Dispatch { .. } | Op::Unsupported) => Outcome::Drop,
+        Some(Op::End(FinalAction::Reject)) => Ruling::Reject,
+        Some(Op::End(FinalAction::Drop) | Op::Dispatch { .. } | Op::Unsupported) => Ruling::Drop,
         _ => return Ok(None),
     };
     let mut path = vec![base.name.clone(), name];

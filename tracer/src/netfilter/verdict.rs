@@ -8,8 +8,8 @@ use crate::record::{self, Service};
 /// What dropped a packet.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
-    pub outcome: Outcome,
-    /// For the record. With [`Outcome::NoRule`] it holds the hook at most.
+    pub ruling: Ruling,
+    /// For the record. With [`Ruling::NoRule`] it holds the hook at most.
     pub netfilter: record::Netfilter,
     /// The table's nftables family, such as `inet`; `ip` or `ip6` for iptables.
     pub family: Option<&'static str>,
@@ -22,7 +22,7 @@ pub struct Verdict {
     /// The rules might also have let it pass, and nothing shows that a rule freed it. Firm evidence
     /// against conntrack or IPVS then outweighs this verdict.
     pub could_pass: bool,
-    /// With [`Outcome::NoRule`], what a probe saw drop it.
+    /// With [`Ruling::NoRule`], what a probe saw drop it.
     pub subsystem: Option<Subsystem>,
     /// The rules changed around the time of the drop, in a way that matters to this packet.
     pub changed: bool,
@@ -69,7 +69,7 @@ pub struct Reroute {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Ruling {
     /// A rule dropped it silently.
     Drop,
     /// A rule dropped it and told the sender.

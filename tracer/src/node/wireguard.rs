@@ -4,7 +4,6 @@
 //! buffer that they arrive in is wiped.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -39,31 +38,11 @@ pub struct Peer {
     pub key: String,
     pub endpoint: Option<SocketAddr>,
     /// `None` if there has never been one.
-    pub handshake_age: Option<Duration>,
     pub last_handshake: Option<Timestamp>,
     pub allowed: Vec<IpNet>,
     /// Of UDP payload, handshakes and keepalives included.
     pub sent_bytes: u64,
     pub received_bytes: u64,
-}
-
-/// The peer that WireGuard would choose for an address: the one with the longest matching prefix.
-pub fn peer_for(peers: &[Peer], address: IpAddr) -> Option<&Peer> {
-    let longest = |peer: &Peer| {
-        peer.allowed
-            .iter()
-            .filter(|net| net.contains(&address))
-            .map(IpNet::prefix_len)
-            .max()
-    };
-    peers
-        .iter()
-        .filter(|peer| longest(peer).is_some())
-        .max_by_key(|peer| longest(peer))
-}
-
-pub fn peers(link: u32) -> Option<Vec<Peer>> {
-    device(link).map(|device| device.peers)
 }
 
 /// Call this only for a WireGuard interface: otherwise the question could load the module.
@@ -116,11 +95,6 @@ fn peer(attributes: Attributes) -> Option<Peer> {
     Some(Peer {
         key: STANDARD.encode(attributes.bytes(WGPEER_A_PUBLIC_KEY)?),
         endpoint: attributes.bytes(WGPEER_A_ENDPOINT).and_then(socket_address),
-        handshake_age: handshake.filter(|&seconds| seconds != 0).map(|seconds| {
-            (SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
-                .elapsed()
-                .unwrap_or_default()
-        }),
         last_handshake: handshake.and_then(handshake_time),
         sent_bytes: number(WGPEER_A_TX_BYTES).unwrap_or(0),
         received_bytes: number(WGPEER_A_RX_BYTES).unwrap_or(0),

@@ -112,11 +112,21 @@ pub struct Flow {
 /// The policy that applies, of `policies` in the order of their priority.
 pub fn choose<'a>(policies: &'a [Policy], direction: Direction, flow: &Flow) -> Option<&'a Policy> {
     policies.iter().find(|policy| {
-        let narrowing = [(policy.proto.into(), flow.proto.into()), (policy.sport, flow.sport), (policy.dport, flow.dport)];
+        let narrowing = [
+            (policy.proto.into(), flow.proto.into()),
+            (policy.sport, flow.sport),
+            (policy.dport, flow.dport),
+        ];
         policy.direction == direction
             && policy.destination.contains(&flow.destination)
-            && flow.source.map_or(policy.source.prefix_len() == 0, |source| policy.source.contains(&source))
-            && narrowing.iter().all(|&(wanted, actual)| wanted == 0 || wanted == actual)
+            && flow
+                .source
+                .map_or(policy.source.prefix_len() == 0, |source| {
+                    policy.source.contains(&source)
+                })
+            && narrowing
+                .iter()
+                .all(|&(wanted, actual)| wanted == 0 || wanted == actual)
     })
 }
 

@@ -265,6 +265,9 @@ pub fn totals(totals: &Totals, drops_only: bool) -> String {
         some(totals.filtered, "failure", "filtered out or routine"),
         some(totals.lost, "failure", "lost to a full buffer"),
         some(totals.not_followed, "lookup", "not followed"),
+        totals
+            .percent_followed()
+            .map(|percent| format!("lookups followed {percent}% of the time (--budget)")),
         some(totals.skipped, "hook run", "skipped by the kernel"),
     ];
     join(parts, "; ")

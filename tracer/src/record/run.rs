@@ -75,9 +75,41 @@ pub struct Totals {
     pub pending: u64,
     /// Hook runs that the kernel skipped because the same program was already running.
     pub skipped: u64,
+    /// With `--budget`, the share of the time so far for which lookups were followed, from 0 to 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share_followed: Option<f64>,
 }
 
 impl Totals {
+    /// Adds those of another run. The share followed is the lowest.
+    pub fn add(&mut self, other: &Self) {
+        for (sum, part) in [
+            (&mut self.seen, other.seen),
+            (&mut self.recorded, other.recorded),
+            (&mut self.filtered, other.filtered),
+            (&mut self.lost, other.lost),
+            (&mut self.out_of_scope, other.out_of_scope),
+            (&mut self.answered, other.answered),
+            (&mut self.failed, other.failed),
+            (&mut self.not_followed, other.not_followed),
+            (&mut self.pending, other.pending),
+            (&mut self.skipped, other.skipped),
+        ] {
+            *sum = sum.saturating_add(part);
+        }
+        self.share_followed = self
+            .share_followed
+            .into_iter()
+            .chain(other.share_followed)
+            .reduce(f64::min);
+    }
+
+    /// The percentage of the time for which lookups were followed, if there were gaps.
+    pub fn percent_followed(&self) -> Option<u8> {
+        let share = self.share_followed.filter(|&share| share < 1.0)?;
+        Some((share * 100.0) as u8)
+    }
+
     /// Accounts for `count` recorded failures that were left out afterwards.
     pub fn leave_out(&mut self, count: u64) {
         let count = count.min(self.recorded);

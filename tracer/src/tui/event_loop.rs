@@ -45,6 +45,7 @@ pub fn run(pace: Pace, messages: &Receiver<Message>, flags: &Flags) -> io::Resul
                 break true;
             }
         };
+        changed |= app.poll_why();
         app.not_shown = flags.not_shown.load(Ordering::Relaxed);
         if let Some(log) = status::recent_if_changed() {
             app.set_log(log);

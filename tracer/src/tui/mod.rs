@@ -14,6 +14,7 @@ mod terminal;
 mod tests;
 mod theme;
 mod tunnels;
+pub mod why;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

@@ -17,10 +17,51 @@ struct Offer {
 
 static OFFER: OnceLock<Offer> = OnceLock::new();
 
-/// Lets the key work. `flags` are those of the trace that `why` takes too.
-pub fn offer(flags: Vec<OsString>, is_local: bool) {
-    let program = std::env::args_os().next().unwrap_or_default();
-    let _ = OFFER.set(Offer { program, flags, is_local });
+/// The flags of a trace that `why` takes too.
+const SHARED: [&str; 14] = [
+    "--netns",
+    "--host-root",
+    "--node-name",
+    "--kubeconfig",
+    "--api-server",
+    "--context",
+    "--cluster",
+    "--user",
+    "--as",
+    "--as-group",
+    "--image",
+    "--image-pull-secret",
+    "--tracer-namespace",
+    "--pod-running-timeout",
+];
+const SWITCHES: [&str; 2] = ["--temporary", "--no-api-server"];
+
+/// Lets the key work, in a run of `trace`.
+pub fn offer(is_local: bool) {
+    let mut arguments = std::env::args_os();
+    let program = arguments.next().unwrap_or_default();
+    let _ = OFFER.set(Offer {
+        program,
+        flags: shared(arguments),
+        is_local,
+    });
+}
+
+fn shared(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let (mut arguments, mut kept) = (arguments.take_while(|word| word != "--"), Vec::new());
+    while let Some(word) = arguments.next() {
+        let text = word.to_string_lossy().into_owned();
+        if SWITCHES.contains(&text.as_str())
+            || text
+                .split_once('=')
+                .is_some_and(|(flag, _)| SHARED.contains(&flag))
+        {
+            kept.push(word);
+        } else if SHARED.contains(&text.as_str()) {
+            kept.extend([word].into_iter().chain(arguments.next()));
+        }
+    }
+    kept
 }
 
 /// A run of `why` that the user has yet to agree to.
@@ -36,7 +77,9 @@ pub struct Proposal {
 impl Proposal {
     /// The error says why there can be none.
     pub fn new(event: &Event) -> Result<Self, &'static str> {
-        let offer = OFFER.get().ok_or("w works only while tracing real pods and programs")?;
+        let offer = OFFER
+            .get()
+            .ok_or("w works only while tracing real pods and programs")?;
         let proposal = Self::of(event).ok_or("this failure has no name to look up")?;
         match offer.is_local || matches!(proposal.client, Some(("--in-pod", _))) {
             true => Ok(proposal),
@@ -49,7 +92,11 @@ impl Proposal {
             true => (event.destination(), event.source()),
             false => (event.first_source(), event.first_destination()),
         };
-        let pod = if event.is_dropped_reply() { &event.dst_pod } else { &event.src_pod };
+        let pod = if event.is_dropped_reply() {
+            &event.dst_pod
+        } else {
+            &event.src_pod
+        };
         let pod = pod.as_ref().filter(|pod| pod.name.is_some());
         let running = event.process.as_ref().and_then(|process| process.pid);
         let running = running.filter(|pid| std::path::Path::new(&format!("/proc/{pid}")).exists());
@@ -60,19 +107,33 @@ impl Proposal {
             _ if event.process.is_none() => Some(("--from", client?.ip.to_string())),
             _ => None,
         };
-        let has_files = event.step(Stage::Client).is_some_and(|step| step.text("library").is_some_and(|library| library != "tool"));
+        let has_files = event.step(Stage::Client).is_some_and(|step| {
+            step.text("library")
+                .is_some_and(|library| library != "tool")
+        });
         let server = server.filter(|_| !has_files).map(|end| end.to_string());
-        Some(Self { name: event.qname()?.to_owned(), client, server })
+        Some(Self {
+            name: event.qname()?.to_owned(),
+            client,
+            server,
+        })
     }
 
     fn arguments(&self) -> Vec<String> {
         let server = self.server.clone().map(|server| ("--server", server));
-        let flags = self.client.iter().chain(&server).map(|(flag, value)| format!("{flag}={value}"));
+        let flags = self
+            .client
+            .iter()
+            .chain(&server)
+            .map(|(flag, value)| format!("{flag}={value}"));
         flags.chain(["--".into(), self.name.clone()]).collect()
     }
 
     pub fn question(&self) -> String {
-        let whose = self.client.as_ref().map(|(flag, value)| format!(" {flag} {value}"));
+        let whose = self
+            .client
+            .as_ref()
+            .map(|(flag, value)| format!(" {flag} {value}"));
         format!(
             "This sends up to 50 queries and pings. Press y to run: why {}{}",
             self.name,
@@ -83,13 +144,20 @@ impl Proposal {
     /// Gives what it printed, once it has ended.
     pub fn start(&self) -> Receiver<Arc<str>> {
         let (done, printed) = channel();
-        let Some(offer) = OFFER.get() else { return printed };
+        let Some(offer) = OFFER.get() else {
+            return printed;
+        };
         let arguments = self.arguments();
         std::thread::spawn(move || {
             let run = std::env::current_exe().and_then(|exe| {
                 let mut command = Command::new(exe);
                 std::os::unix::process::CommandExt::arg0(&mut command, &offer.program);
-                command.arg("why").args(&offer.flags).args(arguments).stdin(Stdio::null()).output()
+                command
+                    .arg("why")
+                    .args(&offer.flags)
+                    .args(arguments)
+                    .stdin(Stdio::null())
+                    .output()
             });
             done.send(match run {
                 Ok(run) if run.status.success() => String::from_utf8_lossy(&run.stdout).into(),
@@ -107,11 +175,22 @@ mod tests {
     use crate::record::samples;
 
     #[test]
+    fn it_keeps_the_scope_and_the_login_of_the_trace() {
+        let given =
+            "trace --netns a -w out.jsonl --context=prod --no-api-server --all -- dig --netns b";
+        let kept = shared(given.split(' ').map(OsString::from));
+        assert_eq!(kept, ["--netns", "a", "--context=prod", "--no-api-server"]);
+    }
+
+    #[test]
     fn it_asks_as_the_records_client_and_a_name_is_never_a_flag() {
         let mut event = samples::overlay_timeout();
         (event.src_pod, event.dns.as_mut().unwrap().name) = (event.pod.clone(), Some("-w".into()));
         let arguments = |event: &Event| Proposal::of(event).unwrap().arguments();
-        assert_eq!(arguments(&event), ["--in-pod=shop/cart-0", "--server=10.244.3.3:53", "--", "-w"]);
+        assert_eq!(
+            arguments(&event),
+            ["--in-pod=shop/cart-0", "--server=10.244.3.3:53", "--", "-w"]
+        );
         (event.src_pod, event.process) = (None, None);
         assert_eq!(arguments(&event)[0], "--from=10.244.1.6");
         event.dns = None;

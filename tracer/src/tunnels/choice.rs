@@ -44,7 +44,11 @@ impl Tunnel {
     /// The peer that is chosen for an inner address: the one with the longest matching prefix.
     pub fn peer_for(&self, address: IpAddr) -> Option<&Peer> {
         let length = |peer| Some((Peer::network_of(peer, address)?.prefix_len(), peer));
-        let best = self.peers.values().filter_map(length).max_by_key(|(length, _)| *length);
+        let best = self
+            .peers
+            .values()
+            .filter_map(length)
+            .max_by_key(|(length, _)| *length);
         best.map(|(_, peer)| peer)
     }
 
@@ -60,7 +64,8 @@ impl Tunnel {
     /// the ones that it has sent to lately count.
     pub fn only_peer(&self) -> Option<&Peer> {
         let lately = clock::now().saturating_sub(LATELY);
-        let is_current = |peer: &&Peer| self.kind != VpnKind::Tun || peer.bytes.sent.since(lately) > 0;
+        let is_current =
+            |peer: &&Peer| self.kind != VpnKind::Tun || peer.bytes.sent.since(lately) > 0;
         only(self.peers.values()).or_else(|| only(self.peers.values().filter(is_current)))
     }
 
@@ -82,23 +87,53 @@ impl Tunnel {
         });
         let claims: Vec<_> = others
             .map(|peer| (peer.claim(|network| network.contains(&address)), peer))
-            .filter(|(claim, peer)| matches!(claim, Claim::Lost(_)) || peer.has_session() || self.peers.len() == 1)
+            .filter(|(claim, peer)| {
+                matches!(claim, Claim::Lost(_)) || peer.has_session() || self.peers.len() == 1
+            })
             .collect();
-        let (best, peer) = *claims.iter().max_by_key(|(claim, peer)| (*claim, peer.latest.last_handshake))?;
-        Some((peer, best, claims.iter().filter(|(claim, _)| *claim == best).count() == 1))
+        let (best, peer) = *claims
+            .iter()
+            .max_by_key(|(claim, peer)| (*claim, peer.latest.last_handshake))?;
+        Some((
+            peer,
+            best,
+            claims.iter().filter(|(claim, _)| *claim == best).count() == 1,
+        ))
     }
 
     /// The peer that has what `loser` lost; failing that, the one that has most of the interface's
     /// own `subnets`, where each peer should have a single address.
     pub fn taker_from(&self, loser: &Peer, subnets: &[IpNet]) -> Option<&Peer> {
-        let others = || self.peers.values().filter(|&peer| !std::ptr::eq(peer, loser));
-        let seen = loser.lost.last().and_then(|lost| others().find(|peer| peer.latest.allowed.contains(lost)));
-        let width = |peer: &Peer| {
-            let overlaps = |network: &&IpNet| subnets.iter().any(|own| own.contains(*network) || network.contains(own));
-            let spare_bits = |network: &IpNet| network.max_prefix_len() - network.prefix_len();
-            peer.latest.allowed.iter().filter(overlaps).map(spare_bits).max().unwrap_or(0)
+        let others = || {
+            self.peers
+                .values()
+                .filter(|&peer| !std::ptr::eq(peer, loser))
         };
-        seen.or_else(|| others().filter(|peer| width(peer) > 0).max_by_key(|peer| width(peer))).or_else(|| only(others()))
+        let seen = loser
+            .lost
+            .last()
+            .and_then(|lost| others().find(|peer| peer.latest.allowed.contains(lost)));
+        let width = |peer: &Peer| {
+            let overlaps = |network: &&IpNet| {
+                subnets
+                    .iter()
+                    .any(|own| own.contains(*network) || network.contains(own))
+            };
+            let spare_bits = |network: &IpNet| network.max_prefix_len() - network.prefix_len();
+            peer.latest
+                .allowed
+                .iter()
+                .filter(overlaps)
+                .map(spare_bits)
+                .max()
+                .unwrap_or(0)
+        };
+        seen.or_else(|| {
+            others()
+                .filter(|peer| width(peer) > 0)
+                .max_by_key(|peer| width(peer))
+        })
+        .or_else(|| only(others()))
     }
 
     /// If the event, which is of this tunnel's namespace, is about one of its own packets.
@@ -112,12 +147,19 @@ impl Tunnel {
             Some(source) if is_own(destination.ip) => (destination, source),
             source => (source.filter(|source| is_own(source.ip))?, destination),
         };
-        let carrier = if self.sockets.iter().any(|socket| socket.is_tcp) { Proto::Tcp } else { Proto::Udp };
+        let carrier = if self.sockets.iter().any(|socket| socket.is_tcp) {
+            Proto::Tcp
+        } else {
+            Proto::Udp
+        };
         let is_outer = match local.port {
             Some(port) if port != 0 => *proto == carrier && self.ports.contains(&port),
             _ => self.is_ipsec() && *proto == Proto::from_number(ESP),
         };
-        is_outer.then_some(Outer { remote: remote.ip, port: local.port.filter(|&port| port != 0) })
+        is_outer.then_some(Outer {
+            remote: remote.ip,
+            port: local.port.filter(|&port| port != 0),
+        })
     }
 }
 

@@ -27,8 +27,7 @@ pub struct Discard {
     pub link: u32,
     pub peer: Option<VpnPeer>,
     pub count: u64,
-    /// They came between these two readings.
-    pub since: u64,
+    /// That of the reading which showed them.
     pub time: u64,
 }
 
@@ -43,7 +42,7 @@ pub fn since(tunnel: &Tunnel, before: u64, now: u64) -> Vec<Discard> {
         link,
         peer: peer.and_then(Peer::named),
         count,
-        since: before,
+
         time: now,
     };
     let (lately, peers) = (now.saturating_sub(LATELY), tunnel.peers.values());
@@ -55,7 +54,9 @@ pub fn since(tunnel: &Tunnel, before: u64, now: u64) -> Vec<Discard> {
                     && (peer.latest.allowed.is_empty() || tunnel.is_starved(peer, now))
             };
             let refused = peers.filter(is_refused);
-            refused.map(|peer| discard(Discarded::Refused, Some(peer), 1)).collect()
+            refused
+                .map(|peer| discard(Discarded::Refused, Some(peer), 1))
+                .collect()
         }
         VpnKind::Wireguard => {
             let count = tunnel.errors_since("tx_dropped", before);
@@ -64,7 +65,9 @@ pub fn since(tunnel: &Tunnel, before: u64, now: u64) -> Vec<Discard> {
             // Older kernels report each purged packet as a drop.
             let unreported = called.iter().filter(|peer| peer.last_drop < lately.max(1));
             let each = (count / called.len().max(1) as u64).max(1);
-            unreported.map(|peer| discard(Discarded::Purged, Some(peer), each)).collect()
+            unreported
+                .map(|peer| discard(Discarded::Purged, Some(peer), each))
+                .collect()
         }
         VpnKind::Tun => {
             let count = tunnel.errors_since("rx_dropped", before);
@@ -90,7 +93,7 @@ pub fn holds_data(bytes: u64) -> bool {
     let handshakes = match bytes % 16 {
         4 => INITIATION,
         8 => 2 * INITIATION,
-        12 if bytes >= 3 * INITIATION && bytes <= 3 * INITIATION + 2 * KEEPALIVE => 3 * INITIATION,
+        12 if (3 * INITIATION..=3 * INITIATION + 2 * KEEPALIVE).contains(&bytes) => 3 * INITIATION,
         12 => RESPONSE,
         _ => 0,
     };

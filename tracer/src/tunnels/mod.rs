@@ -21,7 +21,7 @@ pub use self::search::Program;
 pub use self::tunnel::{OuterDrop, Tunnel};
 use crate::kernel::{NodeTables, clock};
 use crate::node::{Namespace, NetnsId, Node, xfrm};
-use crate::record::Event;
+use crate::record::{Event, VpnKind};
 
 const SECOND: u64 = 1_000_000_000;
 const MOST_DISCARDS: usize = 64;
@@ -46,9 +46,9 @@ impl LastRun {
         self.at == 0 || clock::now() > self.at + (1000 * self.cost).clamp(best, worst)
     }
 
-    /// Whether it is older than an event, and a storm of events leaves time to do it again.
-    fn is_behind(self, time: u64) -> bool {
-        self.at < time && clock::now() > self.at + (10 * self.cost).max(SECOND / 100)
+    /// Whether a storm of events leaves time to do it again.
+    fn is_behind(self) -> bool {
+        clock::now() > self.at + (20 * self.cost).max(SECOND / 100)
     }
 }
 
@@ -63,7 +63,7 @@ pub struct Tunnels {
 
 impl Tunnels {
     /// Call this often, and once before tracing begins. It does only what is due.
-    pub fn keep_fresh(&mut self, node: &Node, tables: &mut NodeTables) {
+    pub fn keep_fresh(&mut self, node: &Node, tables: Option<&mut NodeTables>) {
         let is_search_due = self.searched.is_due(2 * SECOND, 30 * SECOND);
         if is_search_due {
             self.search(node);
@@ -73,23 +73,21 @@ impl Tunnels {
         }
     }
 
-    /// Makes sure that the figures are no older than `time`, and that they cover the VPN interfaces
+    /// Makes sure that the figures are those of this moment, and that they cover the VPN interfaces
     /// which the node knows these namespaces to have.
-    pub fn catch_up(&mut self, node: &Node, tables: &mut NodeTables, places: &[NetnsId], time: u64) {
+    pub fn catch_up(&mut self, node: &Node, tables: Option<&mut NodeTables>, places: &[NetnsId]) {
         let mut namespaces = places.iter().filter_map(|&id| node.namespace(id));
-        let is_new = self.searched.is_behind(time) && namespaces.any(|namespace| self.lacks_an_interface(namespace));
+        let is_new = self.searched.is_behind()
+            && namespaces.any(|namespace| self.lacks_an_interface(namespace));
         if is_new {
             self.search(node);
         }
-        let has_tunnels = places.iter().any(|&id| self.in_namespace(id).next().is_some());
-        if is_new || has_tunnels && self.read.is_behind(time) {
+        let has_tunnels = places
+            .iter()
+            .any(|&id| self.in_namespace(id).next().is_some());
+        if is_new || has_tunnels && self.read.is_behind() {
             self.read(node, tables);
         }
-    }
-
-    /// The last reading of a trace, so that nothing which the counters show goes unreported.
-    pub fn finish(&mut self, node: &Node, tables: &mut NodeTables) {
-        self.read(node, tables);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Tunnel> {
@@ -105,11 +103,6 @@ impl Tunnels {
         std::mem::take(&mut self.discards)
     }
 
-    /// When the figures were read.
-    pub fn read_at(&self) -> u64 {
-        self.read.at
-    }
-
     /// Counts a failure against the tunnel and the peer that it concerns.
     pub fn count(&mut self, event: &Event) {
         if event.is_failure() {
@@ -119,7 +112,11 @@ impl Tunnels {
 
     fn lacks_an_interface(&self, namespace: &Namespace) -> bool {
         let mut links = namespace.links.iter().filter(|link| link.vpn().is_some());
-        links.any(|link| !self.in_namespace(namespace.id).any(|known| known.is_on(link.index)))
+        links.any(|link| {
+            !self
+                .in_namespace(namespace.id)
+                .any(|known| known.is_on(link.index))
+        })
     }
 
     fn search(&mut self, node: &Node) {
@@ -153,7 +150,7 @@ impl Tunnels {
                     Some(at) => {
                         let mut tunnel = known.swap_remove(at);
                         (tunnel.link, tunnel.program) = (found.link, found.program);
- tunnel.addresses = found.addresses;
+                        tunnel.addresses = found.addresses;
                         tunnel
                     }
                     None => Tunnel::new(id, found),
@@ -163,12 +160,11 @@ impl Tunnels {
         self.searched = LastRun::from(began);
     }
 
-    fn read(&mut self, node: &Node, tables: &mut NodeTables) {
+    pub fn read(&mut self, node: &Node, tables: Option<&mut NodeTables>) {
         let now = clock::now();
-        let flows = if self.all.is_empty() {
-            Vec::new()
-        } else {
-            outer::flows(tables)
+        let flows = match &tables {
+            Some(tables) if !self.all.is_empty() => outer::flows(tables),
+            _ => Vec::new(),
         };
         self.all.retain_mut(|tunnel| {
             let namespace = node.namespace(tunnel.netns);
@@ -176,16 +172,21 @@ impl Tunnels {
                 == Some(true)
         });
         if self.discards.len() < MOST_DISCARDS {
-            let found = self.all.iter().flat_map(|tunnel| discards::since(tunnel, self.read.at, now));
+            let found = self
+                .all
+                .iter()
+                .flat_map(|tunnel| discards::since(tunnel, self.read.at, now));
             self.discards.extend(found.take(MOST_DISCARDS));
         }
         // The kernel knows WireGuard's packets by their content, and WireGuard counts them itself.
         let ports = (self
             .all
             .iter()
-            .filter(|tunnel| tunnel.kind != crate::record::VpnKind::Wireguard))
+            .filter(|tunnel| tunnel.kind != VpnKind::Wireguard))
         .flat_map(|tunnel| tunnel.ports.iter().map(|&port| (tunnel.netns, port)));
-        self.ports.set(ports.collect(), tables);
+        if let Some(tables) = tables {
+            self.ports.set(ports.collect(), tables);
+        }
         self.read = LastRun::from(now);
     }
 }

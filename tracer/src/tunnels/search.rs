@@ -96,7 +96,7 @@ pub fn search(
             identity: Identity::Interface(link.index),
             kind,
             link: Some(link),
- addresses: Vec::new(),
+            addresses: Vec::new(),
             program,
         });
     }
@@ -109,7 +109,7 @@ pub fn search(
                 identity: Identity::Dialling(program.pid),
                 kind: VpnKind::Tun,
                 link: None,
- addresses: Vec::new(),
+                addresses: Vec::new(),
                 program: Some(program.clone()),
             });
         }
@@ -120,13 +120,19 @@ pub fn search(
             identity: Identity::Ipsec,
             kind: VpnKind::Xfrm,
             link: None,
- addresses: Vec::new(),
+            addresses: Vec::new(),
             program: daemon.cloned(),
         });
     }
     if !found.is_empty() {
-        let addresses: Vec<_> = links::addresses().ok()?.iter().map(|address| address.ip).collect();
-        found.iter_mut().for_each(|found| found.addresses.clone_from(&addresses));
+        let addresses: Vec<_> = links::addresses()
+            .ok()?
+            .iter()
+            .map(|address| address.ip)
+            .collect();
+        found
+            .iter_mut()
+            .for_each(|found| found.addresses.clone_from(&addresses));
     }
     Some(found)
 }

@@ -108,7 +108,10 @@ impl Tunnel {
     pub fn counts_outer_since(&self, time: u64) -> bool {
         match self.kind {
             VpnKind::Wireguard | VpnKind::Xfrm => self.has_read_peers,
-            _ => self.sockets.first().is_some_and(|socket| !socket.is_tcp) && self.ports_since <= time,
+            _ => {
+                self.sockets.first().is_some_and(|socket| !socket.is_tcp)
+                    && self.ports_since <= time
+            }
         }
     }
 
@@ -249,20 +252,39 @@ impl Tunnel {
     }
 
     pub(super) fn count(&mut self, event: &Event) {
-        let is_here = event.netns.as_ref().is_some_and(|netns| netns.inode == self.netns.inode);
+        let is_here = event
+            .netns
+            .as_ref()
+            .is_some_and(|netns| netns.inode == self.netns.inode);
         if !is_here || !self.outline().concerns(event) {
             return;
         }
         self.failures += event.count;
         // A full buffer or a lost fragment costs some packets, not the tunnel.
         let is_lasting = |cause: &Cause| {
-            !matches!(cause, Cause::SocketBufferFull | Cause::QueueFull | Cause::BadChecksum | Cause::FragmentLost | Cause::TunnelMtu)
+            !matches!(
+                cause,
+                Cause::SocketBufferFull
+                    | Cause::QueueFull
+                    | Cause::BadChecksum
+                    | Cause::FragmentLost
+                    | Cause::TunnelMtu
+            )
         };
         if let Some(outer) = self.outer_of(event)
-            && let Some((cause, explanation)) = event.cause.clone().filter(is_lasting).zip(event.explanation.clone())
+            && let Some((cause, explanation)) = event
+                .cause
+                .clone()
+                .filter(is_lasting)
+                .zip(event.explanation.clone())
         {
             let (time, remote) = (clock::now(), outer.remote);
-            self.outer_drop = Some(OuterDrop { time, remote, cause, explanation });
+            self.outer_drop = Some(OuterDrop {
+                time,
+                remote,
+                cause,
+                explanation,
+            });
         }
         let named = event.vpn.as_ref().and_then(|vpn| vpn.peer.as_ref());
         let peer = match named {
@@ -311,6 +333,7 @@ impl Tunnel {
                 pid: Some(program.pid),
                 name: program.name.clone(),
                 container: None,
+                unit: None,
             }),
             mtu: self.link.as_ref().map(|link| link.mtu),
             traffic: Traffic {

@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::exchange::{Heard, Probe, What};
 use crate::describe::{Describer, Supposed, SupposedEnd};
-use crate::journey::{IcmpError, Journey, Sign, Silence};
+use crate::journey::{IcmpError, Journey, Passage, Sign, Silence};
 use crate::lookups::Ending;
 use crate::node::routes::Target;
-use crate::node::wireguard::peer_for;
+
 use crate::record::{Basis, Step};
 
 /// The journey of a probe, from what its sender heard.
@@ -58,14 +58,12 @@ pub fn from_afar(
     supposed.end = SupposedEnd::Dropped("NOT_SPECIFIED");
     let facts = describer.suppose(&supposed);
     let target = facts.last.route.as_ref().map(|route| route.target);
-    let peers = facts
-        .tunnel
-        .as_ref()
-        .filter(|tunnel| tunnel.inbound)
-        .and_then(|tunnel| tunnel.peers.as_ref());
+    let allowed = facts
+        .tunnel_if(Passage::CameOut)
+        .and_then(|tunnel| tunnel.allowed_ips.as_ref());
     let is_forwarded = facts.server.is_none();
     supposed.end = match () {
-        () if peers.is_some_and(|peers| peer_for(peers, client).is_none()) => {
+        () if allowed.is_some_and(|allowed| allowed.owner.is_none()) => {
             SupposedEnd::RefusedByWireguard
         }
         () if is_forwarded && facts.routing.forwards == Some(false) => {

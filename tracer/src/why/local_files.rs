@@ -56,15 +56,14 @@ fn decide(name: &str, nsswitch: &str, hosts: &str) -> Source {
                 None => {}
             },
             // It takes names of two labels that end in .local, and denies those that it cannot find.
-            _ if service.starts_with("mdns") && stops => {
-                if name
+            _ if service.starts_with("mdns") && stops
+                && name
                     .trim_end_matches('.')
                     .strip_suffix(".local")
                     .is_some_and(|stem| !stem.contains('.'))
-                {
+                => {
                     break;
                 }
-            }
             _ => {}
         }
     }

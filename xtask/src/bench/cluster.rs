@@ -29,7 +29,15 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
     let node = plane.node.clone();
     let trace = |option: String| {
         let name = format!("--node-name={}", node_name(0));
-        let arguments = ["trace", "-o", "json", "--netns", &node.netns, &name, &option];
+        let arguments = [
+            "trace",
+            "-o",
+            "json",
+            "--netns",
+            &node.netns,
+            &name,
+            &option,
+        ];
         Trace::start(node.command(dnsdrop).args(arguments))
     };
     let alone = trace("--no-api-server".into());
@@ -62,7 +70,11 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
 fn await_listing(trace: &mut Trace, times: usize) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(600);
     // The API server has a Service of its own.
-    let whole = format!("({} pods on this node {} Services)", PODS / NODES, SERVICES + 1);
+    let whole = format!(
+        "({} pods on this node {} Services)",
+        PODS / NODES,
+        SERVICES + 1
+    );
     while trace.stderr().replace(',', "").matches(&whole).count() < times {
         ensure!(
             Instant::now() < deadline,

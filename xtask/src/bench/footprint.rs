@@ -49,7 +49,7 @@ pub fn run(binary: &Path) -> Result<()> {
         "The same: cores added, kernel side included",
         own + in_kernel,
         2,
-        0.5,
+        0.3,
     );
     row("The same: peak resident MiB", peak, 1, 48.0);
     at_rest("Two namespaces", binary, &lab, &hosts)?;
@@ -80,7 +80,7 @@ fn at_rest(name: &str, binary: &Path, lab: &Lab, hosts: &[&Host]) -> Result<()> 
         &format!("{name}: seconds to start, on one core"),
         median(startups),
         2,
-        0.5,
+        0.3,
     );
     let running = start()?;
     std::thread::sleep(Duration::from_secs(1));
@@ -96,7 +96,7 @@ fn at_rest(name: &str, binary: &Path, lab: &Lab, hosts: &[&Host]) -> Result<()> 
         &format!("{name}: peak resident MiB"),
         running.peak_mib()?,
         1,
-        48.0,
+        32.0,
     );
     Ok(())
 }

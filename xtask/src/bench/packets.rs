@@ -13,7 +13,7 @@ use super::traffic::{Load, Pair};
 use super::{median, verdict};
 
 /// A load, what one unit of it is, how many make a run of about a second, and the tools.
-const LOADS: [(Load, &str, usize, &[Tool]); 5] = [
+const LOADS: [(Load, &str, usize, &[Tool]); 6] = [
     (
         Load::DnsDropped,
         "Every DNS query dropped",
@@ -26,13 +26,29 @@ const LOADS: [(Load, &str, usize, &[Tool]); 5] = [
         200_000,
         &[DropsOnly, BpftracePrint],
     ),
-    (Load::Healthy, "Healthy UDP, not DNS", 200_000, &[Dnsdrop]),
-    (Load::BulkTcp, "Bulk TCP, per 64 KiB", 20_000, &[Dnsdrop]),
+    (
+        Load::Healthy,
+        "Healthy UDP, not DNS",
+        200_000,
+        &[Dnsdrop, Budget],
+    ),
+    (
+        Load::BulkTcp,
+        "Bulk TCP, per 64 KiB",
+        20_000,
+        &[Dnsdrop, Budget],
+    ),
     (
         Load::Syscalls,
         "A `getppid` loop, per call",
         2_000_000,
         &[Dnsdrop],
+    ),
+    (
+        Load::Requests,
+        "An HTTP request with a lookup",
+        10_000,
+        &[Dnsdrop, Budget],
     ),
 ];
 
@@ -56,6 +72,12 @@ pub fn run(binary: &Path, rounds: u8) -> Result<()> {
             let mut before = pair.run(load, count / 4)?;
             for tool in order {
                 let running = tool.start(binary, &lab, &[&pair.client, &pair.server])?;
+                // What is rationed starts with a full ration, which lasting load never has.
+                let is_rationed = tool == Budget || load == Load::Syscalls;
+                let count = if is_rationed { 3 * count } else { count };
+                if is_rationed {
+                    pair.run(load, count / 2)?;
+                }
                 let idle = running.cpu()?;
                 let traced = pair.run(load, count)?;
                 std::thread::sleep(SETTLE);
@@ -99,15 +121,16 @@ pub fn run(binary: &Path, rounds: u8) -> Result<()> {
         results.push((untraced, medians));
     }
 
-    let [(_, dns), (_, other), (untraced, healthy), ..] = &results[..] else {
-        unreachable!("there are five loads")
+    let [(_, dns), (_, other), udp, tcp, calls, http] = &results[..] else {
+        unreachable!("there are six loads")
     };
+    let share = |(untraced, added): &(f64, HashMap<&Tool, f64>), tool| added[&tool] / untraced;
     println!("\n| Ratio | Measured | Target | |\n|---|--:|--:|---|");
     for (name, ratio, most) in [
         (
             "DNS dropped: defaults to perf",
             dns[&Dnsdrop] / dns[&Perf],
-            1.25,
+            1.0,
         ),
         (
             "DNS dropped: defaults to bpftrace printing",
@@ -117,24 +140,30 @@ pub fn run(binary: &Path, rounds: u8) -> Result<()> {
         (
             "DNS dropped: `--drops-only` to bpftrace counting",
             dns[&DropsOnly] / dns[&BpftraceCount],
-            1.0,
+            0.39,
         ),
         (
             "Outside the scope: `--drops-only` to bpftrace filtering",
             other[&DropsOnly] / other[&BpftracePrint],
             0.75,
         ),
+        ("Healthy UDP: added to untraced", share(udp, Dnsdrop), 0.08),
+        ("The same with `--budget 2%`", share(udp, Budget), 0.02),
+        ("Bulk TCP: added to untraced", share(tcp, Dnsdrop), 0.08),
+        ("The same with `--budget 2%`", share(tcp, Budget), 0.02),
         (
-            "Healthy UDP: added to untraced",
-            healthy[&Dnsdrop] / untraced,
-            0.12,
+            "A system call: added to untraced",
+            share(calls, Dnsdrop),
+            0.03,
         ),
-        ("Peak resident MiB in any of these", peak, 48.0),
+        ("Peak resident MiB in any of these", peak, 32.0),
     ] {
         println!(
-            "| {name} | {ratio:.2} | {most} | {} |",
+            "| {name} | {ratio:.3} | {most} | {} |",
             verdict(ratio <= most)
         );
     }
+    let [full, rationed] = [Dnsdrop, Budget].map(|tool| 100.0 - 100.0 / (1.0 + share(http, tool)));
+    println!("\nHTTP throughput falls by {full:.1}%, and with `--budget 2%` by {rationed:.1}%.");
     Ok(())
 }

@@ -38,7 +38,10 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
     let lab = Lab::new();
     let plane = ControlPlane::start_with(&lab, MockKubelet::API_SERVER_FLAGS);
     plane.in_bulk("POST", NODES, |n| {
-        let node = MockKubelet::node(&format!("worker-{n}"), &format!("10.1.{}.{}", n / 250, n % 250 + 1));
+        let node = MockKubelet::node(
+            &format!("worker-{n}"),
+            &format!("10.1.{}.{}", n / 250, n % 250 + 1),
+        );
         ("/api/v1/nodes".into(), node)
     });
     let streams = Arc::<Streams>::default();
@@ -46,15 +49,35 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
     let _kubelet = MockKubelet::start(&plane, move |exec| simulate(exec, &theirs));
 
     let mut command = plane.plug_in(dnsdrop, "admin");
-    command.args(["trace", "-o", "json", "--node", "worker-*", "--pod-running-timeout", "10m"]);
-    let mut plug_in = Daemon::start(command.stdout(Stdio::piped()).stderr(File::create(lab.path("stderr"))?));
+    command.args([
+        "trace",
+        "-o",
+        "json",
+        "--node",
+        "worker-*",
+        "--pod-running-timeout",
+        "10m",
+    ]);
+    let mut plug_in = Daemon::start(
+        command
+            .stdout(Stdio::piped())
+            .stderr(File::create(lab.path("stderr"))?),
+    );
     let stdout = BufReader::with_capacity(1 << 16, plug_in.0.stdout.take().context("it is piped")?);
     let merged = thread::spawn(|| {
         let lines = stdout.split(b'\n').map_while(Result::ok);
-        lines.filter(|line| line.starts_with(br#"{"type":"drop"#) || line.starts_with(br#"{"type":"timeout"#)).count()
+        lines
+            .filter(|line| {
+                line.starts_with(br#"{"type":"drop"#) || line.starts_with(br#"{"type":"timeout"#)
+            })
+            .count()
     });
     while streams.started.load(Relaxed) < NODES {
-        ensure!(plug_in.0.try_wait()?.is_none(), "{}", fs::read_to_string(lab.path("stderr"))?);
+        ensure!(
+            plug_in.0.try_wait()?.is_none(),
+            "{}",
+            fs::read_to_string(lab.path("stderr"))?
+        );
         sleep(Duration::from_millis(200));
     }
     streams.is_flowing.store(true, Relaxed);
@@ -71,14 +94,29 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
     plug_in.signal(Signal::SIGINT);
     plug_in.0.wait()?;
 
-    let (sent, merged) = (streams.sent.load(Relaxed), merged.join().expect("counting does not panic") as u64);
+    let (sent, merged) = (
+        streams.sent.load(Relaxed),
+        merged.join().expect("counting does not panic") as u64,
+    );
     let cores = (after - before) / sent as f64 * NODES as f64 * f64::from(RECORDS_A_SECOND);
     println!("| {NODES} nodes, {RECORDS_A_SECOND} records a second each | Measured | Target |");
     println!("|---|--:|---|");
-    println!("| Records a second that the simulation sent | {} | |", sent / WINDOW.as_secs());
-    println!("| Records that did not come out | {} of {sent} | |", sent.saturating_sub(merged));
-    println!("| Cores, at the full rate | {cores:.2} | {TARGET_CORES}: {} |", verdict(cores <= TARGET_CORES));
-    println!("| Peak resident MiB | {peak:.0} | {TARGET_MIB}: {} |", verdict(peak <= TARGET_MIB));
+    println!(
+        "| Records a second that the simulation sent | {} | |",
+        sent / WINDOW.as_secs()
+    );
+    println!(
+        "| Records that did not come out | {} of {sent} | |",
+        sent.saturating_sub(merged)
+    );
+    println!(
+        "| Cores, at the full rate | {cores:.2} | {TARGET_CORES}: {} |",
+        verdict(cores <= TARGET_CORES)
+    );
+    println!(
+        "| Peak resident MiB | {peak:.0} | {TARGET_MIB}: {} |",
+        verdict(peak <= TARGET_MIB)
+    );
     Ok(())
 }
 
@@ -92,7 +130,12 @@ fn cpu_seconds(process: &Daemon) -> Result<f64> {
 
 /// Plays an agent and its tracer.
 fn simulate(mut exec: Exec, streams: &Streams) {
-    let node: usize = exec.pod.rsplit('-').next().and_then(|n| n.parse().ok()).expect("a worker's pod");
+    let node: usize = exec
+        .pod
+        .rsplit('-')
+        .next()
+        .and_then(|n| n.parse().ok())
+        .expect("a worker's pod");
     let template = record(node).to_string() + "\n";
     let header = json!({"type": "header", "format": 1, "version": VERSION, "time": now()});
     exec.send(Exec::STDERR, b"dnsdrop-agent: ready\n");
@@ -102,7 +145,10 @@ fn simulate(mut exec: Exec, streams: &Streams) {
     while let Some(stdin) = exec.receive() {
         for line in String::from_utf8_lossy(&stdin).lines() {
             match line.strip_prefix("ping ") {
-                Some(time) => exec.send(Exec::STDERR, format!("dnsdrop-agent: pong {time} {time}\n").as_bytes()),
+                Some(time) => exec.send(
+                    Exec::STDERR,
+                    format!("dnsdrop-agent: pong {time} {time}\n").as_bytes(),
+                ),
                 None => return exec.exit(0),
             };
         }
@@ -124,22 +170,37 @@ fn simulate(mut exec: Exec, streams: &Streams) {
 
 /// On a day that does not matter.
 fn now() -> String {
-    let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    format!("2026-01-01T{:02}:{:02}:{:02}Z", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)
+    let seconds = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs();
+    format!(
+        "2026-01-01T{:02}:{:02}:{:02}Z",
+        seconds / 3600 % 24,
+        seconds / 60 % 60,
+        seconds % 60
+    )
 }
 
 /// A real record of the first release, with this node's own lookup in it.
 fn record(node: usize) -> Value {
-    let kind = if node.is_multiple_of(2) { "timeout" } else { "drop" };
+    let kind = if node.is_multiple_of(2) {
+        "timeout"
+    } else {
+        "drop"
+    };
     let records = include_str!("../../../tests/fixtures/format-1.jsonl").lines();
     let mut records = records.filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let mut record = records.find(|record| record["type"] == kind).expect("the fixture has both");
+    let mut record = records
+        .find(|record| record["type"] == kind)
+        .expect("the fixture has both");
     let pair = node / 2;
     record["time"] = "TIME".into();
     record["src"] = format!("10.2.{pair}.10").into();
     record["dst"] = format!("10.3.0.{}", pair % 4 + 1).into();
     record["sport"] = 40000.into();
-    record["dns"] = json!({"name": format!("db-{pair}.shop.svc.cluster.local"), "qtype": "A", "id": "ID"});
+    record["dns"] =
+        json!({"name": format!("db-{pair}.shop.svc.cluster.local"), "qtype": "A", "id": "ID"});
     record["pod"]["name"] = format!("web-{pair}").into();
     record
 }

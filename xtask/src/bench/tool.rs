@@ -27,6 +27,7 @@ const BPFTRACE_PRINT: &str = r#"tracepoint:skb:kfree_skb /pid == PID/ {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tool {
     Dnsdrop,
+    Budget,
     DropsOnly,
     Perf,
     BpftraceCount,
@@ -44,6 +45,7 @@ impl Tool {
     pub fn name(self) -> &'static str {
         match self {
             Self::Dnsdrop => "dnsdrop",
+            Self::Budget => "dnsdrop `--budget 2%`",
             Self::DropsOnly => "dnsdrop `--drops-only`",
             Self::Perf => "`perf record -e skb:kfree_skb`",
             Self::BpftraceCount => "bpftrace counting by reason",
@@ -79,7 +81,7 @@ impl Tool {
                 .args(["bpftrace", "-B", "line", "-e", &program]);
         };
         match self {
-            Self::Dnsdrop | Self::DropsOnly => {
+            Self::Dnsdrop | Self::Budget | Self::DropsOnly => {
                 command
                     .arg(binary)
                     .args(["trace", "-o", "text", "--no-api-server", "--force", "-w"])
@@ -87,6 +89,7 @@ impl Tool {
                 command
                     .arg("--host-root")
                     .arg(lab.path(""))
+                    .args((self == Self::Budget).then_some("--budget=2%"))
                     .args((self == Self::DropsOnly).then_some("--drops-only"));
                 command.args(hosts.iter().flat_map(|host| ["--netns", &host.netns]));
             }
@@ -122,7 +125,8 @@ impl Tool {
         loop {
             let said = fs::read_to_string(&log)?;
             if said.contains("watching") || said.contains("Events enabled") {
-                let capture = matches!(self, Self::Dnsdrop | Self::DropsOnly).then_some(capture);
+                let capture = matches!(self, Self::Dnsdrop | Self::Budget | Self::DropsOnly)
+                    .then_some(capture);
                 return Ok(Running {
                     process,
                     startup: started.elapsed(),

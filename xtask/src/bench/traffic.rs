@@ -12,6 +12,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
 const SERVER: &str = "192.0.2.2";
+const SERVICE: &str = "198.51.100.10";
 const BATCH: usize = 32;
 const CHUNK: usize = 64 * 1024;
 
@@ -22,6 +23,7 @@ pub enum Load {
     Healthy,
     BulkTcp,
     Syscalls,
+    Requests,
 }
 
 pub struct Pair {
@@ -63,6 +65,14 @@ fn drain(socket: &UdpSocket) {
     }
 }
 
+/// Replies to the next query with one record, which is not read.
+fn answer(resolver: &UdpSocket, buffer: &mut [u8]) -> Result<()> {
+    let (len, client) = resolver.recv_from(buffer)?;
+    (buffer[2], buffer[7]) = (0x81, 1);
+    resolver.send_to(&buffer[..len + 16], client)?;
+    Ok(())
+}
+
 impl Pair {
     /// Also pins the calling thread, for as long as it lives.
     pub fn new(lab: &Lab) -> Result<Self> {
@@ -92,6 +102,9 @@ impl Pair {
 
     /// Sends `count` packets, chunks or calls at full speed, and returns the CPU time for each.
     pub fn run(&self, load: Load, count: usize) -> Result<f64> {
+        if load == Load::Requests {
+            return self.requests(count);
+        }
         let socket = connected(
             &self.client,
             if load == Load::DnsDropped { 53 } else { 9000 },
@@ -130,6 +143,44 @@ impl Pair {
         Ok((thread_cpu() - start) / count as f64)
     }
 
+    /// Each is a lookup and then an HTTP request on a new connection, both to an address that NAT
+    /// translates. The server does no work of its own, so a real one loses less.
+    fn requests(&self, count: usize) -> Result<f64> {
+        self.client.nft(&format!(
+            "flush ruleset\ntable ip t {{ chain o {{ type nat hook output priority -100; ip daddr {SERVICE} dnat to {SERVER}; }}; chain p {{ type nat hook postrouting priority 100; masquerade; }}; }}"
+        ));
+        self.client.sh(&format!("ip route replace {SERVICE} via {SERVER}; sysctl -qw net.netfilter.nf_conntrack_tcp_timeout_time_wait=1 net.netfilter.nf_conntrack_udp_timeout=1"));
+        self.server.sh("sysctl -qw net.ipv4.tcp_max_tw_buckets=0");
+        let (resolver, listener) = (
+            self.server.udp("0.0.0.0:53"),
+            self.server.enter(|| TcpListener::bind("0.0.0.0:0"))?,
+        );
+        let request = b"GET / HTTP/1.1\r\nHost: api.example.test\r\nConnection: close\r\n\r\n";
+        let response = [
+            &b"HTTP/1.1 200 OK\r\nContent-Length: 4096\r\n\r\n"[..],
+            &[b'x'; 4096],
+        ]
+        .concat();
+        self.client.enter(|| {
+            let (start, mut buffer) = (thread_cpu(), vec![0; 2 * response.len()]);
+            for n in 0..count {
+                let socket = UdpSocket::bind("0.0.0.0:0")?;
+                socket.connect((SERVICE, 53))?;
+                socket.send(&dns::query(n as u16, "api.example.test"))?;
+                answer(&resolver, &mut buffer)?;
+                socket.recv(&mut buffer)?;
+                let mut client = TcpStream::connect((SERVICE, listener.local_addr()?.port()))?;
+                client.write_all(request)?;
+                let mut server = listener.accept()?.0;
+                server.read_exact(&mut buffer[..request.len()])?;
+                server.write_all(&response)?;
+                drop(server);
+                client.read_exact(&mut buffer[..response.len()])?;
+            }
+            Ok((thread_cpu() - start) / count as f64)
+        })
+    }
+
     /// Makes and answers lookups of ever new names at a steady rate. Returns the share of a core that took.
     pub fn lookups(&self, per_second: u32, seconds: u32) -> Result<f64> {
         const AT_ONCE: u32 = 100;
@@ -146,10 +197,7 @@ impl Pair {
             query[..2].copy_from_slice(&(n as u16).to_be_bytes());
             write!(&mut query[13..21], "{n:08}")?;
             socket.send(&query)?;
-            let (len, client) = resolver.recv_from(&mut buffer)?;
-            // A reply with one record, which is not read.
-            (buffer[2], buffer[7]) = (0x81, 1);
-            resolver.send_to(&buffer[..len + 16], client)?;
+            answer(&resolver, &mut buffer)?;
             socket.recv(&mut buffer)?;
         }
         anyhow::ensure!(

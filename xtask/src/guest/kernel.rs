@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use crate::release::Arch;
 use crate::setup::apt;
 use crate::shell::{Run, cache_dir};
 
@@ -19,6 +20,8 @@ pub enum Series {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    #[value(name = "6.12-arm64")]
+    V6_12Arm64,
 }
 
 impl Series {
@@ -27,6 +30,15 @@ impl Series {
             Self::V5_10 => "5.10",
             Self::V6_1 => "6.1",
             Self::V6_12 => "6.12",
+            Self::V6_12Arm64 => "6.12-arm64",
+        }
+    }
+
+    pub fn arch(self) -> Arch {
+        if self == Self::V6_12Arm64 {
+            Arch::Arm64
+        } else {
+            Arch::Amd64
         }
     }
 
@@ -36,11 +48,13 @@ impl Series {
             Self::V5_10 => ("linux-image-amd64", Some("bullseye")),
             Self::V6_1 => ("linux-image-amd64", None),
             Self::V6_12 => ("linux-image-6.12-amd64", None),
+            Self::V6_12Arm64 => ("linux-image-6.12-arm64", None),
         }
     }
 }
 
 pub struct Kernel {
+    pub arch: Arch,
     folder: PathBuf,
     /// As `uname -r` prints it.
     release: String,
@@ -48,8 +62,13 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn get(series: Series) -> Result<Self> {
+        let arch = series.arch();
         apt::install(&[
-            "qemu-system-x86",
+            if arch == Arch::Arm64 {
+                "qemu-system-arm"
+            } else {
+                "qemu-system-x86"
+            },
             "busybox-static",
             "cpio",
             "kmod",
@@ -58,14 +77,20 @@ impl Kernel {
         let folder = cache_dir().join("kernels").join(series.name());
         if !folder.exists() {
             let (package, suite) = series.package();
-            apt::unpack_target(&folder, package, suite)?;
+            apt::unpack_target(&folder, package, suite, arch)?;
         }
         let release = fs::read_dir(folder.join("boot"))?
             .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
             .find_map(|file| Some(file.strip_prefix("vmlinuz-")?.to_owned()))
-            .filter(|release| release.starts_with(&format!("{}.", series.name())))
+            .filter(|release| {
+                release.starts_with(&format!("{}.", series.name().trim_end_matches("-arm64")))
+            })
             .with_context(|| format!("{} holds no Linux {}", folder.display(), series.name()))?;
-        let kernel = Self { folder, release };
+        let kernel = Self {
+            arch,
+            folder,
+            release,
+        };
         if !kernel.modules().join("modules.dep").exists() {
             let mut depmod = Command::new("/sbin/depmod");
             depmod

@@ -14,6 +14,7 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::kernel::Kernel;
+use crate::release::Arch;
 use crate::shell::{Run, cache_dir};
 
 pub struct Machine<'a> {
@@ -70,7 +71,11 @@ impl Machine<'_> {
         for folder in ["bin", "dev", "modules"] {
             fs::create_dir_all(tree.join(folder))?;
         }
-        fs::copy("/bin/busybox", tree.join("bin/busybox"))?;
+        let programs = self
+            .layer
+            .filter(|_| self.kernel.arch != Arch::NATIVE)
+            .unwrap_or(Path::new("/"));
+        fs::copy(programs.join("usr/bin/busybox"), tree.join("bin/busybox"))?;
         let root_modules = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
         self.kernel
             .copy_modules(&root_modules, &tree.join("modules"))?;
@@ -93,20 +98,27 @@ impl Machine<'_> {
     }
 
     fn qemu(&self, work: &Path) -> Command {
-        let mut qemu = Command::new("qemu-system-x86_64");
+        let (cpu, console): (&[_], _) = match self.kernel.arch {
+            Arch::Amd64 => (&["-cpu", "qemu64"], "ttyS0"),
+            Arch::Arm64 => (&["-machine", "virt", "-cpu", "cortex-a57"], "ttyAMA0"),
+        };
+        let mut qemu = Command::new(format!("qemu-system-{}", self.kernel.arch.machine()));
         qemu.current_dir(work)
             .stdin(Stdio::null())
             // Emulation behaves the same everywhere; nested KVM can hang.
             // With a thread for each CPU, QEMU 7.2 now and then runs a breakpoint that the kernel
             // has already removed while switching a tracepoint, and the guest panics in `int3`.
             .args(["-accel", "tcg,thread=single"])
-            .args(["-cpu", "qemu64", "-smp", "2", "-m", "2048"])
+            .args(cpu)
+            .args(["-smp", "2", "-m", "2048"])
             .args(["-nodefaults", "-display", "none"])
             .args(["-no-reboot", "-serial", "file:console"])
             .args(["-initrd", "initramfs.cpio", "-kernel"])
             .arg(self.kernel.image())
             .arg("-append")
-            .arg("console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests")
+            .arg(format!(
+                "console={console} quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests"
+            ))
             .arg("-virtfs")
             .arg("local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap")
             .args([

@@ -14,6 +14,7 @@ pub use kernel::{Kernel, Series};
 pub use machine::Machine;
 pub use plan::is_real;
 
+use crate::release::{self, Arch};
 use crate::shell::{cargo, root, target_dir, test_settings, timed};
 use crate::{artifacts, dist, setup};
 
@@ -67,6 +68,34 @@ pub fn run(args: &Args) -> Result<()> {
         timeout,
     };
     args.kernel.iter().try_for_each(|&series| suite.run(series))
+}
+
+/// Runs the founding incidents, or those that `filter` names, with the arm64 build under an arm64
+/// kernel. `native` only gives the tests' names.
+pub fn run_arm64(native: &Suite) -> Result<()> {
+    let usual = ["founding::".to_owned()];
+    let filter = if native.filter.is_empty() {
+        &usual
+    } else {
+        native.filter
+    };
+    let names = artifacts::list_tests(native.tests, filter)?;
+    let mut cargo = release::command("build", Arch::Arm64)?;
+    let built = artifacts::build(cargo.args([
+        "--package",
+        "dnsdrop",
+        "--package",
+        "dnsdrop-tests",
+        "--bins",
+        "--test",
+        "incidents",
+    ]))?;
+    let suite = Suite {
+        product: built.program("dnsdrop")?,
+        tests: built.test("incidents")?,
+        ..*native
+    };
+    suite.boot(Series::V6_12Arm64, plan::boots(names.iter()))
 }
 
 /// The incident tests, and the binary that they try.
@@ -124,10 +153,13 @@ impl Suite<'_> {
             // Some print figures, which the harness would hide when they pass.
             command.push("--show-output".to_owned());
             command.extend(boot.tests);
-            let layer = boot
-                .has_real_programs
-                .then(setup::real_programs)
-                .transpose()?;
+            let layer = match series.arch() {
+                Arch::Arm64 => Some(setup::arm64_programs()?),
+                Arch::Amd64 => boot
+                    .has_real_programs
+                    .then(setup::real_programs)
+                    .transpose()?,
+            };
             let machine = Machine {
                 kernel: &kernel,
                 systemd: boot.systemd,

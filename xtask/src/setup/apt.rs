@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::release::Arch;
 use crate::shell::{Run, find_program};
 
 /// Whether the package lists are fresh. Holding it also keeps our threads off dpkg's lock.
@@ -42,9 +43,12 @@ pub fn unpack(folder: &Path, packages: &[&str]) -> Result<()> {
 }
 
 /// Unpacks packages, and all that they need and this machine lacks, as a tree to lay over its root.
-pub fn unpack_layer(folder: &Path, packages: &[&str]) -> Result<()> {
+/// Of another architecture's packages it lacks all.
+pub fn unpack_layer(folder: &Path, packages: &[&str], arch: Arch) -> Result<()> {
     unless_there(folder, packages, || {
-        let plan = Archive::default()
+        let state = tempfile::tempdir()?;
+        let archive = Archive::new(None, arch, state.path())?;
+        let plan = archive
             .command("apt-get")
             .args(["--simulate", "install", "--no-install-recommends"])
             .args(packages)
@@ -53,7 +57,7 @@ pub fn unpack_layer(folder: &Path, packages: &[&str]) -> Result<()> {
             .lines()
             .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
         let all: BTreeSet<_> = needed.chain(packages.iter().copied()).collect();
-        Archive::default().unpack(folder, &Vec::from_iter(all))?;
+        archive.unpack(folder, &Vec::from_iter(all))?;
         // These are links into /usr, which a folder of the same name would hide.
         for merged in ["bin", "lib", "sbin"].map(|name| folder.join(name)) {
             if merged.exists() {
@@ -85,13 +89,15 @@ fn unless_there(folder: &Path, packages: &[&str], fill: impl FnOnce() -> Result<
 }
 
 /// Unpacks the package that `meta_package` stands for, from this Debian release or from `suite`.
-pub fn unpack_target(folder: &Path, meta_package: &str, suite: Option<&str>) -> Result<()> {
+pub fn unpack_target(
+    folder: &Path,
+    meta_package: &str,
+    suite: Option<&str>,
+    arch: Arch,
+) -> Result<()> {
     with_fresh_lists(|| {
         let state = tempfile::tempdir()?;
-        let archive = match suite {
-            Some(suite) => Archive::of_suite(suite, state.path())?,
-            None => Archive::default(),
-        };
+        let archive = Archive::new(suite, arch, state.path())?;
         let mut depends = archive.command("apt-cache");
         let depends = depends.args(["depends", meta_package]).read()?;
         let package = depends
@@ -107,22 +113,32 @@ pub fn unpack_target(folder: &Path, meta_package: &str, suite: Option<&str>) -> 
 struct Archive(Vec<String>);
 
 impl Archive {
-    /// Another release on this machine's own mirror. Its lists go to `state`, so the machine's apt
-    /// never learns of it.
-    fn of_suite(suite: &str, state: &Path) -> Result<Self> {
-        let mirrors = Command::new("apt-get")
-            .args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"])
-            .read()?;
-        let mirror = mirrors.lines().next().context("apt has no Debian mirror")?;
-        let sources = state.join("sources.list");
-        fs::write(&sources, format!("deb {mirror} {suite} main\n"))?;
+    /// The lists of another release or architecture go to `state`, so the machine's apt never learns
+    /// of them.
+    fn new(suite: Option<&str>, arch: Arch, state: &Path) -> Result<Self> {
+        if suite.is_none() && arch == Arch::NATIVE {
+            return Ok(Self::default());
+        }
         fs::create_dir_all(state.join("lists/partial"))?;
-        let archive = Self(vec![
-            format!("Dir::Etc::SourceList={}", sources.display()),
-            "Dir::Etc::SourceParts=-".to_owned(),
+        let mut archive = Self(vec![
             format!("Dir::State::Lists={}/lists", state.display()),
             format!("Dir::Cache={}", state.display()),
+            "Dir::State::status=/dev/null".to_owned(),
+            format!("APT::Architecture={}", arch.name()),
+            format!("APT::Architectures={}", arch.name()),
         ]);
+        if let Some(suite) = suite {
+            let mirrors = Command::new("apt-get")
+                .args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"])
+                .read()?;
+            let mirror = mirrors.lines().next().context("apt has no Debian mirror")?;
+            let sources = state.join("sources.list");
+            fs::write(&sources, format!("deb {mirror} {suite} main\n"))?;
+            archive.0.extend([
+                format!("Dir::Etc::SourceList={}", sources.display()),
+                "Dir::Etc::SourceParts=-".to_owned(),
+            ]);
+        }
         let mut update = archive.command("apt-get");
         update.args(["-qq", "--error-on=any", "update"]).run()?;
         Ok(archive)

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::release::Arch;
 use crate::shell::cache_dir;
 
 /// The Debian packages that the tests run. None of them starts a service.
@@ -82,7 +83,7 @@ pub fn for_tests() -> Result<()> {
 /// The tree that guests of the `real` tests lay over their root.
 pub fn real_programs() -> Result<PathBuf> {
     let layer = cache_dir().join("real");
-    apt::unpack_layer(&layer, REAL_PACKAGES)?;
+    apt::unpack_layer(&layer, REAL_PACKAGES, Arch::NATIVE)?;
     Ok(layer)
 }
 
@@ -105,4 +106,31 @@ pub fn kubernetes() -> Result<PathBuf> {
         "coredns",
     ];
     Ok(conda::environment("k8s", &packages)?.join("bin"))
+}
+
+/// What the founding incidents run, as a tree to lay over an arm64 guest's root.
+pub fn arm64_programs() -> Result<PathBuf> {
+    let packages = [
+        "bash",
+        "bind9-dnsutils",
+        "busybox-static",
+        "coreutils",
+        "dash",
+        "dnsmasq-base",
+        "grep",
+        "iproute2",
+        "iptables",
+        "iputils-ping",
+        "ipvsadm",
+        "kmod",
+        "mount",
+        "nftables",
+        "openvpn",
+        "procps",
+        "sed",
+        "util-linux",
+    ];
+    let folder = cache_dir().join("arm64-programs");
+    apt::unpack_layer(&folder, &packages, Arch::Arm64)?;
+    Ok(folder)
 }

@@ -86,7 +86,7 @@ fn observed_and_evaluated_agree() {
         }
     }
     println!("{seen} of {drops} drops were observed, and all agree");
-    // A sender that is preempted inside a hook loses its witness.
+    // A sender that is preempted inside a hook loses what the probes saw.
     assert!(drops >= 40 && seen * 10 >= drops * 9, "{seen} of {drops}");
 }
 

@@ -10,11 +10,14 @@ fn a_missing_route_back_is_found_without_dns() {
     let lab = Lab::new();
     let site = Site::new(&lab);
     let _tunnel = site.connect(&lab);
-    let _web = site.office.enter(|| std::net::TcpListener::bind("0.0.0.0:8080").unwrap());
+    let _web = site
+        .office
+        .enter(|| std::net::TcpListener::bind("0.0.0.0:8080").unwrap());
     let connects = || {
         let address = format!("{OFFICE}:8080").parse().unwrap();
         let second = std::time::Duration::from_secs(1);
-        site.laptop.enter(|| std::net::TcpStream::connect_timeout(&address, second).is_ok())
+        site.laptop
+            .enter(|| std::net::TcpStream::connect_timeout(&address, second).is_ok())
     };
     let mut trace = lab.trace(&[&site.gateway], BRIEFLY);
     site.laptop.try_sh(&format!("ping -c3 -i0.2 -W1 {OFFICE}"));
@@ -35,7 +38,8 @@ fn loss_chatter_and_traceroutes_are_quiet() {
     let site = Site::new(&lab);
     let _tunnel = site.connect(&lab);
     site.masquerade();
-    site.laptop.sh("ip route add 224.0.0.0/4 dev tun0; ip route add 10.240.0.255 dev tun0");
+    site.laptop
+        .sh("ip route add 224.0.0.0/4 dev tun0; ip route add 10.240.0.255 dev tun0");
     site.gateway.sh("ip addr add 10.240.0.2/24 dev tun0");
     await_ping(&site.laptop, OFFICE);
     let trace = lab.trace(&[&site.gateway], &[]);
@@ -46,13 +50,21 @@ fn loss_chatter_and_traceroutes_are_quiet() {
 
     let socket = site.laptop.udp("0.0.0.0:0");
     socket.set_broadcast(true).unwrap();
-    for to in ["224.0.0.251:5353", "239.255.255.250:1900", "10.240.0.255:137"] {
+    for to in [
+        "224.0.0.251:5353",
+        "239.255.255.250:1900",
+        "10.240.0.255:137",
+    ] {
         socket.send_to(&[0; 12], to).unwrap();
     }
     assert!(!pings(&site.laptop, &format!("-t1 {OFFICE}")));
-    site.laptop.sh(&format!("busybox traceroute -n -q1 -w1 {OFFICE}; busybox traceroute -n -q1 -w1 {VPN_SERVER}"));
+    site.laptop.sh(&format!(
+        "busybox traceroute -n -q1 -w1 {OFFICE}; busybox traceroute -n -q1 -w1 {VPN_SERVER}"
+    ));
     // A closed port is an answer too.
-    let refused = site.laptop.enter(|| std::net::TcpStream::connect((OFFICE, 81)));
+    let refused = site
+        .laptop
+        .enter(|| std::net::TcpStream::connect((OFFICE, 81)));
     assert!(refused.is_err());
     site.laptop.await_dns(OFFICE, "");
     std::thread::sleep(std::time::Duration::from_secs(4));

@@ -21,7 +21,9 @@ fn site(lab: &Lab) -> (Site, Daemon) {
 
 fn association(from: &str, to: &str, key: char) -> String {
     let key = key.to_string().repeat(40);
-    format!("ip xfrm state add src {from} dst {to} proto esp spi 0x100 reqid 1 mode tunnel aead 'rfc4106(gcm(aes))' 0x{key} 128")
+    format!(
+        "ip xfrm state add src {from} dst {to} proto esp spi 0x100 reqid 1 mode tunnel aead 'rfc4106(gcm(aes))' 0x{key} 128"
+    )
 }
 
 /// What an IKE daemon would install for the offices and `remote`.
@@ -43,12 +45,15 @@ fn key_by_hand(site: &Site, remote: &str) {
 
 fn misses_its_policy(lab: &Lab, site: &Site) {
     site.office.await_dns(BRANCH, "");
-    site.gateway.sh("iptables -t nat -A POSTROUTING -o wan0 -j MASQUERADE");
+    site.gateway
+        .sh("iptables -t nat -A POSTROUTING -o wan0 -j MASQUERADE");
     let mut trace = lab.trace(&[&site.gateway], BRIEFLY);
     site.office.dig(BRANCH, "api.example.test");
     let record = trace.first_failure();
     record.assert(json!({"cause": "ipsec-policy-missed", "confidence": "confirmed"}));
-    record.assert_says("explanation", &[OFFICES, BRANCHES, GATEWAY, "unencrypted"]).apply_fix(&site.gateway);
+    record
+        .assert_says("explanation", &[OFFICES, BRANCHES, GATEWAY, "unencrypted"])
+        .apply_fix(&site.gateway);
     site.office.await_dns(BRANCH, "");
 
     site.office.sh("ip addr add 192.168.51.1 dev eth0");
@@ -59,10 +64,17 @@ fn misses_its_policy(lab: &Lab, site: &Site) {
     record.assert_says("explanation", &["192.168.51.1", OFFICES]);
 
     let capture = trace.stop();
-    let stats = capture.records.iter().rfind(|record| record["type"] == "stats").unwrap();
+    let stats = capture
+        .records
+        .iter()
+        .rfind(|record| record["type"] == "stats")
+        .unwrap();
     let peer = &stats["tunnels"][0]["peers"][0];
     assert_eq!(peer["allowed"], json!([BRANCHES]), "{stats:?}");
-    assert!(peer["received_bytes"].as_u64() > Some(0) && peer["last_handshake"].is_string(), "{stats:?}");
+    assert!(
+        peer["received_bytes"].as_u64() > Some(0) && peer["last_handshake"].is_string(),
+        "{stats:?}"
+    );
 }
 
 /// The offices send everything through the tunnel, and so can no longer ask their own gateway.
@@ -72,7 +84,9 @@ fn takes_the_local_network(lab: &Lab, site: &Site) {
     site.office.dig("192.168.50.10", "api.example.test");
     let record = trace.first_failure();
     record.assert(json!({"cause": "ipsec-policy"}));
-    record.assert_says("explanation", &[ANYWHERE, OFFICES, "eth0"]).apply_fix(&site.gateway);
+    record
+        .assert_says("explanation", &[ANYWHERE, OFFICES, "eth0"])
+        .apply_fix(&site.gateway);
     site.office.await_dns("192.168.50.10", "");
 }
 
@@ -97,7 +111,10 @@ fn the_error_counters_tell_a_wrong_key_from_none() {
     let lab = Lab::new();
     let (site, _dnsmasq) = site(&lab);
     key_by_hand(&site, BRANCHES);
-    site.gateway.sh(&format!("ip xfrm state deleteall src {LAPTOP}; {}", association(LAPTOP, GATEWAY, '8')));
+    site.gateway.sh(&format!(
+        "ip xfrm state deleteall src {LAPTOP}; {}",
+        association(LAPTOP, GATEWAY, '8')
+    ));
     let mut trace = lab.trace(&[&site.gateway], BRIEFLY);
     site.office.dig(BRANCH, "api.example.test");
     let record = trace.wait_for(json!({"type": "timeout"}));
@@ -140,7 +157,9 @@ mod real {
     }
 
     fn await_keys(site: &Site) {
-        wait_until("the gateway has its policy", || site.gateway.sh("ip xfrm policy").contains("proto esp"));
+        wait_until("the gateway has its policy", || {
+            site.gateway.sh("ip xfrm policy").contains("proto esp")
+        });
     }
 
     #[test]
@@ -148,12 +167,15 @@ mod real {
     fn strongswan_is_shut_out_and_then_missed() {
         let lab = Lab::new();
         let (site, _dnsmasq) = site(&lab);
-        site.gateway.sh("iptables -A INPUT -p udp --dport 500 -j DROP");
+        site.gateway
+            .sh("iptables -A INPUT -p udp --dport 500 -j DROP");
         let mut trace = lab.trace(&[&site.gateway], &[]);
         let _charons = strongswan(&lab, &site, BRANCHES);
         let record = trace.wait_for(json!({"dport": 500}));
         record.assert(json!({"cause": "firewall-rule", "vpn": {"kind": "xfrm"}}));
-        record.assert_says("explanation", &["charon"]).apply_fix(&site.gateway);
+        record
+            .assert_says("explanation", &["charon"])
+            .apply_fix(&site.gateway);
         drop(trace);
         await_keys(&site);
         misses_its_policy(&lab, &site);

@@ -16,7 +16,9 @@ fn a_firewall_shuts_the_port_of_a_server_that_started_later() {
     let _client = openvpn_client(&lab, &site.laptop, GATEWAY, "--ping 1");
     let record = trace.first_failure();
     record.assert(json!({"type": "drop", "cause": "firewall-policy", "src": LAPTOP, "dport": 1194, "vpn": {"kind": "tun"}}));
-    record.assert_says("explanation", &["openvpn", "1194"]).apply_fix(&site.gateway);
+    record
+        .assert_says("explanation", &["openvpn", "1194"])
+        .apply_fix(&site.gateway);
     site.gateway.sh("iptables -A INPUT -i tun0 -j ACCEPT");
     await_ping(&site.laptop, VPN_SERVER);
 }
@@ -31,7 +33,9 @@ fn nothing_goes_out_while_the_program_is_stopped() {
     site.laptop.dig(OFFICE, "api.example.test");
     let record = trace.first_failure();
     record.assert(json!({"type": "timeout", "cause": "tunnel-down", "confidence": "confirmed"}));
-    record.assert_says("explanation", &["openvpn", "tun0", "stopped"]).apply_fix(&site.laptop);
+    record
+        .assert_says("explanation", &["openvpn", "tun0", "stopped"])
+        .apply_fix(&site.laptop);
     await_ping(&site.laptop, VPN_SERVER);
 }
 
@@ -57,7 +61,10 @@ fn it_goes_out_and_nothing_comes_back() {
     site.laptop.dig(OFFICE, "api.example.test");
     let record = trace.first_failure();
     record.assert(json!({"cause": "tunnel-down", "confidence": "likely"}));
-    record.assert_says("explanation", &["openvpn", "198.51.100.1:1194", "nothing came back"]);
+    record.assert_says(
+        "explanation",
+        &["openvpn", "198.51.100.1:1194", "nothing came back"],
+    );
 }
 
 #[test]
@@ -73,7 +80,10 @@ fn only_one_end_compresses() {
     site.laptop.dig(VPN_SERVER, "api.example.test");
     let record = trace.wait_for(json!({"type": "timeout"}));
     record.assert(json!({"cause": "tunnel-mismatch"}));
-    record.assert_says("explanation", &["openvpn", "198.51.100.1:1194", "compression"]);
+    record.assert_says(
+        "explanation",
+        &["openvpn", "198.51.100.1:1194", "compression"],
+    );
     record.assert_says("fix", &["comp-lzo"]);
     drop(client);
     let _client = openvpn_client(&lab, &site.laptop, GATEWAY, "--comp-lzo");
@@ -84,14 +94,23 @@ fn only_one_end_compresses() {
 fn the_ends_have_different_ciphers() {
     let lab = Lab::new();
     let site = Site::new(&lab);
-    let _server = openvpn_server(&lab, &site.gateway, &format!("--cipher AES-128-CBC --ping 1 --remote {LAPTOP}"));
+    let _server = openvpn_server(
+        &lab,
+        &site.gateway,
+        &format!("--cipher AES-128-CBC --ping 1 --remote {LAPTOP}"),
+    );
     let _client = openvpn_client(&lab, &site.laptop, GATEWAY, "");
     let mut trace = lab.trace(&[&site.laptop], BRIEFLY);
-    trace.wait_where("a packet from the peer", |record| record["tunnels"][0]["peers"][0]["received_bytes"].as_u64() > Some(0));
+    trace.wait_where("a packet from the peer", |record| {
+        record["tunnels"][0]["peers"][0]["received_bytes"].as_u64() > Some(0)
+    });
     site.laptop.dig(VPN_SERVER, "api.example.test");
     let record = trace.first_failure();
     record.assert(json!({"cause": "tunnel-mismatch", "confidence": "likely"}));
-    record.assert_says("explanation", &["openvpn", "198.51.100.1:1194", "keys", "cipher"]);
+    record.assert_says(
+        "explanation",
+        &["openvpn", "198.51.100.1:1194", "keys", "cipher"],
+    );
 }
 
 #[test]
@@ -106,7 +125,9 @@ fn small_packets_pass_and_large_ones_do_not() {
     assert!(!pings(&site.laptop, &large));
     let record = trace.first_failure();
     record.assert(json!({"cause": "tunnel-mtu", "length": 1478}));
-    record.assert_says("explanation", &["1478", "openvpn", "198.51.100.1:1194"]).apply_fix(&site.laptop);
+    record
+        .assert_says("explanation", &["1478", "openvpn", "198.51.100.1:1194"])
+        .apply_fix(&site.laptop);
     // The echo is as large as the request, so the far end needs the same.
     site.gateway.sh("ip link set tun0 mtu 1280");
     await_ping(&site.laptop, &large);
@@ -127,7 +148,11 @@ fn a_working_tunnel_is_not_blamed_for_what_lies_behind_it() {
     assert_eq!(step["status"], "ok", "{record:?}");
 
     let capture = trace.stop();
-    let stats = capture.records.iter().rfind(|record| record["type"] == "stats").unwrap();
+    let stats = capture
+        .records
+        .iter()
+        .rfind(|record| record["type"] == "stats")
+        .unwrap();
     let tunnel = Record(stats["tunnels"][0].clone());
     tunnel.assert(json!({"interface": "tun0", "program": {"name": "openvpn"}, "ports": [1194], "failures": 1, "peer_count": 1}));
     let peer = Record(tunnel["peers"][0].clone());

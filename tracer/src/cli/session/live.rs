@@ -74,20 +74,7 @@ impl Live {
     fn totals(&self) -> Totals {
         let mut sum = Totals::default();
         for (_, totals) in self.findings.runs().iter().filter_map(|run| run.totals) {
-            for (sum, part) in [
-                (&mut sum.seen, totals.seen),
-                (&mut sum.recorded, totals.recorded),
-                (&mut sum.filtered, totals.filtered),
-                (&mut sum.lost, totals.lost),
-                (&mut sum.out_of_scope, totals.out_of_scope),
-                (&mut sum.answered, totals.answered),
-                (&mut sum.failed, totals.failed),
-                (&mut sum.not_followed, totals.not_followed),
-                (&mut sum.pending, totals.pending),
-                (&mut sum.skipped, totals.skipped),
-            ] {
-                *sum = sum.saturating_add(part);
-            }
+            sum.add(&totals);
         }
         sum
     }

@@ -1,8 +1,8 @@
 //! Everywhere that the records of one run go: files, stdout or the TUI, and metrics.
 
 mod live;
-mod repeats;
 mod per_node;
+mod repeats;
 mod stream;
 mod thinner;
 

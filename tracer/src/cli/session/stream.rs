@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::Pace;
-use super::repeats::Repeats;
 use super::per_node::PerNode;
+use super::repeats::Repeats;
 use crate::output::outlet::Outlet;
 use crate::output::text::{EventText, Ink, wants_colour};
 use crate::record::Record;

@@ -134,7 +134,7 @@ impl TraceArgs {
             follow: !self.drops_only,
             probes: self.probes,
             syscalls: self.syscalls.unwrap_or(match self.command[..] {
-                [] => SyscallMode::Auto,
+                [] if !self.is_for_why => SyscallMode::Auto,
                 _ => SyscallMode::Always,
             }),
             budget: self.budget,

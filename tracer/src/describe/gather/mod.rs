@@ -12,9 +12,10 @@ use std::mem::discriminant;
 use rustc_hash::FxHashMap;
 
 use super::{Describer, Draft};
-use crate::journey::{Client, Cluster, Journey, Sign};
+use crate::journey::{Client, Cluster, Journey, Passage, Sign};
 use crate::kernel::clock;
 use crate::lookups::{MILLISECOND, SECOND};
+use crate::record::Vpn;
 use crate::resolver::{Daemon, Setup};
 
 /// What was read serves for failures from before then, and for this long after.
@@ -55,6 +56,8 @@ fn way(draft: &Draft) -> u64 {
         event.first_destination(),
     )
         .hash(&mut key);
+    let peer = event.vpn.as_ref().and_then(|vpn| vpn.peer.as_ref());
+    peer.map(|peer| &peer.key).hash(&mut key);
     (draft.mark, draft.sender.uid, draft.sender.cgroups).hash(&mut key);
     (
         &event.reason,
@@ -94,6 +97,15 @@ impl Describer {
             .map(|busiest| self.view.title(&busiest.client));
         journey.filter.verdict = draft.verdict;
         (journey.event, journey.sign) = (draft.event, draft.sign);
+        // No interface shows that a packet belongs to these.
+        if let Some(tunnel) = &journey.tunnel
+            && tunnel.passage != Passage::Missed
+        {
+            journey.event.vpn.get_or_insert(Vpn {
+                kind: tunnel.kind.clone(),
+                peer: None,
+            });
+        }
         (journey.packet, journey.context) = (draft.packet, draft.context);
         journey
     }
@@ -107,7 +119,7 @@ impl Describer {
         journey.nat = nat::gather(view, draft, &journey, &crossed);
         journey.filter = filter::gather(view, draft, &journey);
         journey.exit = filter::exit(&last, &journey).unwrap_or_default();
-        journey.tunnel = tunnel::gather(&journey, &crossed);
+        journey.tunnel = tunnel::gather(view, draft, &journey, &crossed);
         journey.server = server::gather(&last, draft, &journey, &mut self.gathered.holders);
         let cluster = self.cluster.view();
         let is_filtered = journey.dropped().is_some();

@@ -68,7 +68,7 @@ pub fn gather(
     Some(server)
 }
 
-fn program(pid: u32) -> Option<Program> {
+pub fn program(pid: u32) -> Option<Program> {
     Some(Program {
         pid,
         name: processes::name(pid)?,

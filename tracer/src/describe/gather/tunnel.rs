@@ -1,30 +1,255 @@
-//! The VPN tunnel on a packet's way.
+//! The VPN tunnel on a packet's way, and what its counters say about that moment.
 
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::server::program;
 use crate::describe::inspector::Inspector;
-use crate::journey::{Journey, Tunnel};
-use crate::node::wireguard;
-use crate::record::VpnKind;
+use crate::describe::{Draft, NodeView};
+use crate::journey::{
+    Activity, AllowedIps, Journey, OuterActivity, Passage, Peer, Policies, Site, Tunnel,
+};
+use crate::node::xfrm::{self, Action, Direction, Policy};
+use crate::record::{End, VpnKind};
+use crate::tunnels::{self, LATELY};
 
-/// The one that it went into, or else the one that it came out of. `crossed` has each hop's namespace.
-pub fn gather(journey: &Journey, crossed: &[Inspector]) -> Option<Tunnel> {
-    let hops = || journey.hops().zip(crossed);
-    let out = journey.event.out_interface.as_deref();
-    let went_in = hops().last().map(|(hop, place)| {
-        let routed = hop.way().map(|(link, _)| link.name.as_str());
-        (hop, place, out.or(routed), false)
-    });
-    let came_out = hops().map(|(hop, place)| (hop, place, hop.arrived_on.as_deref(), true));
-    went_in
-        .into_iter()
-        .chain(came_out)
-        .find_map(|(hop, place, name, inbound)| {
-            let link = hop.site.link_named(name?)?;
-            let is_wireguard = link.vpn()? == VpnKind::Wireguard;
-            Some(Tunnel {
-                site: hop.site.clone(),
-                link: link.clone(),
-                inbound,
-                peers: place.inside(|| is_wireguard.then(|| wireguard::peers(link.index))?),
-            })
+const MOST_NETWORKS: usize = 16;
+
+/// The one whose packet it is, else the one that it went into, else the one that it came out of.
+/// `crossed` has each hop's namespace.
+pub fn gather(
+    view: &NodeView,
+    draft: &Draft,
+    journey: &Journey,
+    crossed: &[Inspector],
+) -> Option<Tunnel> {
+    let here = || view.tunnels.in_namespace((&draft.last).into());
+    let (event, site) = (&draft.event, &journey.last.site);
+    let outer = || {
+        let (watched, outer) = here().find_map(|it| Some((it, it.outer_of(event)?)))?;
+        let peer = watched.peer_at(outer.remote);
+        Some(describe(watched, site, Passage::Outer, peer, draft))
+    };
+    let by_link = |site: &Arc<Site>, place: &Inspector, name: &str, passage| {
+        let link = site.link_named(name)?;
+        let mut watched = view.tunnels.in_namespace(place.namespace?.id);
+        Some(match watched.find(|it| it.is_on(link.index)) {
+            Some(watched) => through(watched, site, passage, journey, draft),
+            None => Tunnel::new(site.clone(), link.vpn()?, Some(link.clone()), passage),
         })
+    };
+    let went_in = || {
+        let routed = journey.last.way().map(|(link, _)| link.name.as_str());
+        let is_refused = journey.dropped().is_some_and(|it| it.wireguard_refused);
+        let name = event
+            .out_interface
+            .as_deref()
+            .or(routed)
+            .filter(|_| !is_refused)?;
+        by_link(site, crossed.last()?, name, Passage::WentIn)
+    };
+    let came_out = || {
+        let discarding = journey.discarded().and(event.interface.as_deref());
+        journey.hops().zip(crossed).find_map(|(hop, place)| {
+            by_link(
+                &hop.site,
+                place,
+                hop.arrived_on.as_deref().or(discarding)?,
+                Passage::CameOut,
+            )
+        })
+    };
+    let ipsec = || by_policy(here().find(|it| it.is_ipsec())?, journey, draft);
+    outer().or_else(went_in).or_else(ipsec).or_else(came_out)
+}
+
+fn through(
+    watched: &tunnels::Tunnel,
+    site: &Arc<Site>,
+    passage: Passage,
+    journey: &Journey,
+    draft: &Draft,
+) -> Tunnel {
+    let far = match passage {
+        Passage::WentIn => journey.last.destination,
+        _ => draft.event.first_source().map(|end| end.ip),
+    };
+    let named = draft.event.vpn.as_ref().and_then(|vpn| vpn.peer.as_ref());
+    let peer = match far {
+        Some(far) => watched.peer_behind(far),
+        None => named
+            .and_then(|it| watched.peer_with_key(&it.key))
+            .or(watched.only_peer()),
+    };
+    let mut tunnel = describe(watched, site, passage, peer, draft);
+    if watched.kind == VpnKind::Wireguard && watched.has_read_peers {
+        tunnel.allowed_ips = Some(allowed_ips(watched, site, far, peer));
+    }
+    tunnel
+}
+
+fn describe(
+    watched: &tunnels::Tunnel,
+    site: &Arc<Site>,
+    passage: Passage,
+    peer: Option<&tunnels::Peer>,
+    draft: &Draft,
+) -> Tunnel {
+    let remote = peer.and_then(|peer| peer.latest.endpoint).map(|at| at.ip());
+    let outer_drop = watched.outer_drop.as_ref().filter(|drop| {
+        drop.time + LATELY > draft.time && remote.is_none_or(|remote| remote == drop.remote)
+    });
+    Tunnel {
+        program: watched.program.as_ref().and_then(|it| program(it.pid)),
+        peer: peer.map(plain),
+        activity: (watched.watched_since <= draft.time)
+            .then(|| activity(watched, peer, draft.time)),
+        outer_drop: outer_drop.map(|drop| (drop.cause.clone(), drop.explanation.clone())),
+        ..Tunnel::new(
+            site.clone(),
+            watched.kind.clone(),
+            watched.link.clone(),
+            passage,
+        )
+    }
+}
+
+fn plain(peer: &tunnels::Peer) -> Peer {
+    Peer {
+        key: peer.latest.key.clone(),
+        endpoint: peer.latest.endpoint,
+        allowed: peer.latest.allowed.clone(),
+        handshake_age: peer.handshake_age(),
+    }
+}
+
+fn activity(watched: &tunnels::Tunnel, peer: Option<&tunnels::Peer>, time: u64) -> Activity {
+    let lately = time.saturating_sub(LATELY);
+    let peers = || {
+        watched
+            .peers
+            .values()
+            .filter(|it| peer.is_none_or(|own| std::ptr::eq(own, *it)))
+    };
+    let sent = |since| peers().map(|it| it.bytes.sent.since(since)).sum::<u64>();
+    let is_counted =
+        watched.counts_outer_since(time) && (peer.is_some() || watched.kind == VpnKind::Tun);
+    let errors = watched
+        .errors
+        .iter()
+        .map(|(name, meter)| (name.clone(), meter.since(lately)));
+    Activity {
+        taken: watched.packets.sent.since(time),
+        given: watched.packets.received.since(lately),
+        has_ever_given: watched.packets.received.total() > 0,
+        outer: is_counted.then(|| OuterActivity {
+            sent_bytes: sent(time),
+            received_bytes: peers().map(|it| it.bytes.received.since(lately)).sum(),
+            was_called_earlier: sent(lately) > sent(time.saturating_sub(LATELY / 2)),
+        }),
+        errors: errors.filter(|(_, rise)| *rise > 0).collect(),
+    }
+}
+
+/// With no address, `sender` is a peer whose packets wireguard-go refuses.
+fn allowed_ips(
+    watched: &tunnels::Tunnel,
+    site: &Site,
+    far: Option<IpAddr>,
+    sender: Option<&tunnels::Peer>,
+) -> AllowedIps {
+    let networks = watched.peers.values().flat_map(|peer| &peer.latest.allowed);
+    let mut found = AllowedIps {
+        all: networks.take(MOST_NETWORKS).copied().collect(),
+        ..AllowedIps::default()
+    };
+    if let Some(far) = far {
+        found.owner = watched
+            .peer_for(far)
+            .and_then(|peer| Some((plain(peer), peer.network_of(far)?)));
+        let claimant = watched.claimant(far).filter(|(.., is_alone)| *is_alone);
+        found.claimant = claimant.map(|(peer, claim, _)| (plain(peer), claim));
+    } else if let Some(sender) = sender {
+        let own = site
+            .addresses
+            .iter()
+            .filter(|address| watched.is_on(address.link));
+        let subnets: Vec<_> = own.map(|address| address.network()).collect();
+        found.owner = watched.taker_from(sender, &subnets).and_then(|taker| {
+            let held = || taker.latest.allowed.iter();
+            let lost = held().find(|network| sender.lost.contains(network));
+            Some((
+                plain(taker),
+                *lost.or(held().min_by_key(|it| it.prefix_len()))?,
+            ))
+        });
+        found.claimant = Some((plain(sender), sender.claim(|_| true)));
+    }
+    found
+}
+
+fn by_policy(watched: &tunnels::Tunnel, journey: &Journey, draft: &Draft) -> Option<Tunnel> {
+    let (event, site) = (&draft.event, &journey.last.site);
+    let (destination, own) = (event.destination()?, |ip| site.has_address(ip));
+    let all: Vec<_> = watched
+        .policies
+        .iter()
+        .filter(|it| !it.is_route_based)
+        .cloned()
+        .collect();
+    let choose = |direction, source: Option<End>| {
+        let flow = xfrm::Flow {
+            source: source.map(|end| end.ip),
+            destination: destination.ip,
+            proto: draft.flow.proto,
+            sport: source.and_then(|end| end.port).unwrap_or(0),
+            dport: destination.port.unwrap_or(0),
+        };
+        xfrm::choose(&all, direction, &flow).cloned()
+    };
+    let protects = |policy: &Policy| matches!(policy.action, Action::Protect { .. });
+    let is_leaving = !own(destination.ip);
+    let way_in = if is_leaving {
+        Direction::Forward
+    } else {
+        Direction::In
+    };
+    let mut policies = Policies {
+        inward: journey
+            .last
+            .arrived_on
+            .as_ref()
+            .and_then(|_| choose(way_in, event.first_source())),
+        outward: choose(Direction::Out, event.source()).filter(|_| is_leaving),
+        missed: None,
+    };
+    if policies.outward.is_none() && is_leaving {
+        let leads_there = |policy: &&Policy| {
+            policy.direction == Direction::Out
+                && protects(policy)
+                && policy.destination.prefix_len() > 0
+                && policy.destination.contains(&destination.ip)
+        };
+        let before_nat = choose(Direction::Out, event.first_source()).filter(protects);
+        policies.missed = before_nat.or(all.iter().find(leads_there).cloned());
+    }
+    let acts = |policy: &&Policy| policy.action != Action::Pass;
+    let (passage, far) = match &policies {
+        Policies {
+            outward: Some(policy),
+            ..
+        } if acts(&policy) => (Passage::WentIn, destination.ip),
+        Policies {
+            inward: Some(policy),
+            ..
+        } if acts(&policy) => (Passage::CameOut, event.first_source()?.ip),
+        Policies {
+            missed: Some(_), ..
+        } => (Passage::Missed, destination.ip),
+        _ => return None,
+    };
+    Some(Tunnel {
+        policies,
+        ..describe(watched, site, passage, watched.peer_for(far), draft)
+    })
 }

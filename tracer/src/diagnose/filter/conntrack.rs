@@ -68,7 +68,7 @@ pub fn race(journey: &Journey) -> Option<Diagnosis> {
         .filter
         .verdict
         .as_ref()
-        .is_some_and(|verdict| verdict.outcome == crate::netfilter::Outcome::NoRule);
+        .is_some_and(|verdict| verdict.ruling == crate::netfilter::Ruling::NoRule);
     let explanation = format!(
         "This {}'s new conntrack entry clashed with another {}, so it was dropped by no rule. That happens when two queries leave one socket at once, or when SNAT gives two flows one port.",
         journey.thing(),

@@ -6,7 +6,7 @@ mod traffic_control;
 
 use super::{Check, firewall};
 use crate::journey::Journey;
-use crate::netfilter::Outcome;
+use crate::netfilter::Ruling;
 use crate::record::Cause;
 
 pub static CHECKS: &[Check] = &[
@@ -32,5 +32,5 @@ pub fn may_be_no_rule(journey: &Journey) -> bool {
             .filter
             .verdict
             .as_ref()
-            .is_none_or(|verdict| verdict.outcome == Outcome::NoRule || verdict.could_pass)
+            .is_none_or(|verdict| verdict.ruling == Ruling::NoRule || verdict.could_pass)
 }

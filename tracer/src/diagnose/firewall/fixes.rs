@@ -1,270 +1,215 @@
-//! How to let a dropped packet through. A rule that a program generates is never edited: the
-//! program would put it back.
+//! How to let a dropped packet through, where the rules are the admin's own.
 
-use std::net::IpAddr;
-
-use super::owner;
+use super::traffic::{Network, Port, Traffic, is_plain};
+use super::{chain, managers, owner};
 use crate::diagnose::{Command, Diagnosis, command};
 use crate::journey::Journey;
-use crate::netfilter::{Outcome, Owner, Verdict};
-use crate::record::{Backend, Hook, TunnelKind};
+use crate::netfilter::{Ruling, Verdict};
+use crate::record::{Backend, Hook};
 
-/// The traffic to accept: this client's to this service, as the rule saw it.
-struct Traffic {
-    src: IpAddr,
-    dst: IpAddr,
-    protocol: String,
-    /// `dport`, or `sport` for a reply, and its number.
-    port: Option<(&'static str, u16)>,
+/// One ruleset's part in a drop.
+pub struct Case<'a> {
+    pub journey: &'a Journey,
+    pub verdict: &'a Verdict,
+    pub traffic: &'a Traffic,
 }
 
-impl Traffic {
-    fn of(journey: &Journey) -> Option<Self> {
-        let event = &journey.event;
-        if let Some(tunnel) = &event.tunnel {
-            let protocol = match tunnel.kind {
-                TunnelKind::Gre => "gre",
-                TunnelKind::Ipip if event.dst?.is_ipv6() => "41",
-                TunnelKind::Ipip => "4",
-                _ => "udp",
-            };
-            return Some(Self {
-                src: tunnel.src,
-                dst: tunnel.dst,
-                protocol: protocol.into(),
-                port: tunnel.dport.map(|port| ("dport", port)),
-            });
+#[derive(Default)]
+pub struct Remedy {
+    /// What the rule means, in its owner's terms.
+    pub meaning: Option<String>,
+    pub commands: Vec<Command>,
+    pub lasting: String,
+}
+
+impl Remedy {
+    pub fn lasting(advice: impl Into<String>) -> Self {
+        Self {
+            lasting: advice.into(),
+            ..Self::default()
         }
-        let is_reply = event.is_dropped_reply();
-        let port = if is_reply {
-            event.sport.map(|port| ("sport", port))
-        } else {
-            event.dport.map(|port| ("dport", port))
-        };
-        Some(Self {
-            src: event.src?,
-            dst: event.dst?,
-            protocol: event.proto.as_ref()?.to_string(),
-            port,
-        })
     }
 
-    fn iptables(&self) -> Command {
-        let port = self.port.map(|(end, port)| command!("--{} {}", end, port));
-        command!("-s {} -d {} -p {}", self.src, self.dst, self.protocol).with(port)
+    pub fn now(mut self, commands: impl IntoIterator<Item = Command>) -> Self {
+        self.commands.extend(commands);
+        self
     }
 
-    fn nft(&self) -> Command {
-        let ip = if self.dst.is_ipv6() { "ip6" } else { "ip" };
-        let rest = match self.port {
-            Some((end, port)) => command!("{} {} {}", self.protocol, end, port),
-            None => command!("meta l4proto {}", self.protocol),
-        };
-        command!("{} saddr {} {} daddr {}", ip, self.src, ip, self.dst).with([rest])
+    pub fn meaning(self, sentence: impl Into<Option<String>>) -> Self {
+        Self {
+            meaning: sentence.into(),
+            ..self
+        }
     }
 }
 
 pub fn add(diagnosis: Diagnosis, journey: &Journey, verdict: &Verdict) -> Diagnosis {
-    let at = &verdict.netfilter.at;
-    let Some(traffic) = Traffic::of(journey) else {
+    let Some(traffic) = &Traffic::of(journey) else {
         return diagnosis;
     };
-    let now = |diagnosis: Diagnosis, commands: Option<Vec<Command>>| {
-        let inside = commands
-            .into_iter()
-            .flatten()
-            .map(|command| command.inside(journey.here()));
-        diagnosis.now(inside.reduce(Command::and))
+    let remedy = |verdict| {
+        Case {
+            journey,
+            verdict,
+            traffic,
+        }
+        .remedy()
     };
-    let rule = at.rule.as_deref().unwrap_or_default();
-    match owner(at) {
-        None if verdict.outcome == Outcome::Queue => diagnosis.lasting("see that the program behind the queue is running, and why it refuses this."),
-        None => now(diagnosis, accept(journey, verdict, &traffic, None))
-            .lasting("put that, as wide as you need it, where this firewall is loaded from; or remove the rule if it is a mistake."),
-        Some(Owner::Docker) if at.backend != Some(Backend::Nftables) && at.hook == Some(Hook::Forward) => {
-            now(diagnosis, accept(journey, verdict, &traffic, Some("DOCKER-USER")))
-                .lasting("add that to DOCKER-USER at boot: Docker leaves that chain alone. From Docker 28, \"ip-forward-no-drop\" in daemon.json keeps the policy open.")
-        }
-        Some(Owner::Ufw) if verdict.path.iter().any(|chain| chain.contains("-before-")) && !verdict.path.iter().any(|chain| chain.contains("-user-")) => {
-            diagnosis.lasting("this comes before ufw's user rules; change it in /etc/ufw/before.rules (before6.rules for IPv6), then run `ufw reload`.")
-        }
-        Some(Owner::Ufw) => now(diagnosis, ufw(&traffic, at.hook)).lasting("ufw keeps that; `ufw status numbered` lists its rules."),
-        Some(Owner::Firewalld) if rule.starts_with("fib ") || rule.contains(" fib ") => {
-            diagnosis.lasting("make the route back to the source use the same interface, or relax IPv6_rpfilter in /etc/firewalld/firewalld.conf.")
-        }
-        Some(Owner::Firewalld) => match firewalld(&traffic, verdict) {
-            Some(command) => now(diagnosis, Some(vec![command])).lasting("run `firewall-cmd --runtime-to-permanent`."),
-            None => diagnosis.lasting("allow it with firewall-cmd: between zones that takes a policy (--new-policy), within one --add-forward."),
-        },
-        Some(owner) => diagnosis.lasting(format!("{owner} generates this rule and would put it back; {}.", advice(owner, rule))),
+    let Remedy {
+        meaning,
+        mut commands,
+        lasting,
+    } = remedy(verdict);
+    let mut diagnosis = diagnosis.and(meaning).lasting(lasting);
+    if let Some(other) = &verdict.accepted_by {
+        let whose = other
+            .owner
+            .as_ref()
+            .map(|owner| format!("{owner}'s "))
+            .unwrap_or_default();
+        diagnosis = diagnosis.and(format!(
+            "It is accepted in {whose}{}, which does not help: every table must let a packet through.",
+            chain(other)
+        ));
     }
+    for next in &verdict.also_dropped_by {
+        diagnosis = diagnosis.and(format!(
+            "After that, {} would drop it too.",
+            chain(&next.netfilter.at)
+        ));
+        // Half a fix would end nothing.
+        match remedy(next).commands {
+            more if more.is_empty() || commands.is_empty() => commands.clear(),
+            more => commands.extend(more),
+        }
+    }
+    let inside = commands
+        .into_iter()
+        .map(|command| command.inside(journey.here()));
+    diagnosis.now(inside.reduce(Command::and))
 }
 
-fn advice(owner: Owner, rule: &str) -> &'static str {
-    match owner {
-        _ if rule.contains("INVALID") || rule.contains("state invalid") => {
-            "conntrack found the packet invalid, so look for an asymmetric route, or set net.netfilter.nf_conntrack_tcp_be_liberal=1"
+impl Case<'_> {
+    fn remedy(&self) -> Remedy {
+        let at = &self.verdict.netfilter.at;
+        if let Some(remedy) = managers::rules_lost(self) {
+            return remedy;
         }
-        Owner::KubeProxy => "check the Service's ports and its loadBalancerSourceRanges",
-        Owner::Kubelet => "it guards 127.0.0.0/8, so use an address of the node",
-        Owner::Calico => {
-            "check this workload's endpoint and address (calicoctl get workloadendpoint), and the FelixConfiguration"
-        }
-        Owner::Tailscale => {
-            "it admits 100.64.0.0/10 only from the tailnet, so renumber, or use `tailscale set --netfilter-mode=nodivert`"
-        }
-        Owner::WgQuick => {
-            "the tunnel's address is reachable only through the tunnel, so use another address, or set Table = off and route by hand"
-        }
-        Owner::Fail2ban => "unban the address with `fail2ban-client unban`, and add it to ignoreip",
-        Owner::Libvirt => "change the virtual network's forward mode with `virsh net-edit`",
-        Owner::Docker | Owner::Podman => "publish the port, or put both containers on one network",
-        _ => "change its configuration",
-    }
-}
-
-/// Commands that accept the traffic just before the rule, or last in the chain for a policy.
-fn accept(
-    journey: &Journey,
-    verdict: &Verdict,
-    traffic: &Traffic,
-    instead: Option<&str>,
-) -> Option<Vec<Command>> {
-    let at = &verdict.netfilter.at;
-    let (table, chain) = (at.table.as_deref()?, instead.or(at.chain.as_deref())?);
-    let native = at.backend? == Backend::Nftables;
-    let by_policy = verdict.outcome == Outcome::Policy;
-    let routes = at.hook == Some(Hook::Forward) && verdict.family != Some("bridge");
-    // A gateway is there to forward all that its VPN's clients send.
-    let is_vpn = |name| {
-        journey
-            .here()
-            .link_named(name)
-            .is_some_and(|link| link.vpn().is_some())
-    };
-    let vpn = journey
-        .event
-        .interface
-        .as_deref()
-        .filter(|name| by_policy && routes && is_vpn(name) && is_plain(name));
-    let established = match native {
-        true => command!("ct state established,related"),
-        false => command!("-m conntrack --ctstate RELATED,ESTABLISHED"),
-    };
-    let ip = if traffic.src.is_ipv6() { "ip6" } else { "ip" };
-    let (there, back) = match (vpn, native) {
-        (Some(name), true) => (command!("iifname {}", name), command!("oifname {}", name)),
-        (Some(name), false) => (command!("-i {}", name), command!("-o {}", name)),
-        (None, true) => (traffic.nft(), command!("{} daddr {}", ip, traffic.src)),
-        (None, false) => (traffic.iptables(), command!("-d {}", traffic.src)),
-    };
-    let mut matches = vec![there, back.with([established])];
-    // Only in the forward hook do the replies meet the same rules.
-    matches.truncate(
-        if routes && traffic.port.is_none_or(|(end, _)| end == "dport") {
-            2
-        } else {
-            1
-        },
-    );
-
-    let command = if native {
-        // nft joins its arguments and parses them again, so no quoting would keep a name a name.
-        let family = verdict
-            .family
-            .filter(|_| is_plain(table) && is_plain(chain))?;
-        match at.handle {
-            Some(handle) => command!(
-                "nft insert rule {} {} {} position {}",
-                family,
-                table,
-                chain,
-                handle
+        let keep = "put that, as wide as you need it, where this firewall is loaded from";
+        match (owner(at), self.verdict.ruling) {
+            (Some(owner), _) => managers::remedy(owner, self),
+            (None, Ruling::Queue) => Remedy::lasting(
+                "see that the program behind the queue is running, and why it refuses this.",
             ),
-            None => command!("nft add rule {} {} {}", family, table, chain),
+            (None, Ruling::Policy) => Remedy::lasting(format!("{keep}.")).now(self.accept(None)),
+            (None, _) => Remedy::lasting(format!("{keep}; or remove the rule if it is a mistake."))
+                .now(self.accept(None)),
         }
-    } else {
-        let program = at.backend?.as_str().replace(
-            "iptables",
-            if traffic.dst.is_ipv6() {
-                "ip6tables"
-            } else {
-                "iptables"
-            },
-        );
-        let table = (table != "filter").then(|| command!("-t {}", table));
-        let place = match verdict.position.filter(|_| instead.is_none()) {
-            Some(position) => command!("-I {} {}", chain, position),
-            None if instead.is_some() => command!("-I {}", chain),
-            None => command!("-A {}", chain),
+    }
+
+    pub fn hook(&self) -> Option<Hook> {
+        self.verdict.netfilter.at.hook
+    }
+
+    pub fn rule(&self) -> &str {
+        self.verdict
+            .netfilter
+            .at
+            .rule
+            .as_deref()
+            .unwrap_or_default()
+    }
+
+    /// Commands that accept the traffic first in the chain `instead`, else just before the rule, or
+    /// last in the chain for a policy.
+    pub fn accept(&self, instead: Option<&str>) -> Vec<Command> {
+        let Some(start) = self.insertion(instead) else {
+            return Vec::new();
         };
-        command!("{}", program).with(table).with([place])
-    };
-    let accept = if native {
-        command!("accept")
-    } else {
-        command!("-j ACCEPT")
-    };
-    Some(
-        matches
-            .into_iter()
-            .map(|matches| command.clone().with([matches, accept.clone()]))
-            .collect(),
-    )
-}
-
-/// Whether a name means only itself, to a shell, to nft and to iptables.
-fn is_plain(name: &str) -> bool {
-    name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
-}
-
-fn ufw(traffic: &Traffic, hook: Option<Hook>) -> Option<Vec<Command>> {
-    let verb = match hook? {
-        Hook::Input => command!("ufw prepend allow in"),
-        Hook::Output => command!("ufw prepend allow out"),
-        _ => command!("ufw route prepend allow"),
-    };
-    let port = |wanted| {
-        traffic
-            .port
-            .filter(|(end, _)| *end == wanted)
-            .map(|(_, port)| command!("port {}", port))
-    };
-    let protocol = traffic.port.map(|_| command!("proto {}", traffic.protocol));
-    let from = command!("from {}", traffic.src).with(port("sport"));
-    let to = command!("to {}", traffic.dst).with(port("dport"));
-    Some(vec![verb.with(protocol).with([from, to])])
-}
-
-/// Opens the port to this source in the zone whose chain refused it.
-fn firewalld(traffic: &Traffic, verdict: &Verdict) -> Option<Command> {
-    let zone = verdict.path.iter().find_map(|chain| {
-        chain
-            .strip_prefix("filter_IN_")
-            .filter(|zone| !zone.starts_with("policy_"))
-    })?;
-    let (end, port) = traffic.port?;
-    let rule = format!(
-        "rule priority=-100 family={} source address={} {} port={port} protocol={} accept",
-        if traffic.src.is_ipv6() {
-            "ipv6"
+        let accept = if self.is_native() {
+            command!("accept")
         } else {
-            "ipv4"
-        },
-        traffic.src,
-        if end == "dport" {
-            "port"
+            command!("-j ACCEPT")
+        };
+        let each = self.matches().into_iter();
+        each.map(|matches| start.clone().with([matches, accept.clone()]))
+            .collect()
+    }
+
+    fn is_native(&self) -> bool {
+        self.verdict.netfilter.at.backend == Some(Backend::Nftables)
+    }
+
+    fn matches(&self) -> Vec<Command> {
+        let (traffic, native) = (self.traffic, self.is_native());
+        let routes = self.hook() == Some(Hook::Forward) && self.verdict.family != Some("bridge");
+        let replies_to = |client| match (native, traffic.src.is_ipv6()) {
+            (true, true) => command!("ip6 daddr {} ct state established,related", client),
+            (true, false) => command!("ip daddr {} ct state established,related", client),
+            (false, _) => command!("-d {} -m conntrack --ctstate RELATED,ESTABLISHED", client),
+        };
+        let exact = if native {
+            traffic.nft()
         } else {
-            "source-port"
-        },
-        traffic.protocol
-    );
-    Some(command!(
-        "firewall-cmd --zone={} --add-rich-rule={}",
-        zone,
-        rule
-    ))
+            traffic.iptables()
+        };
+        // A gateway is there to forward all that its VPN's clients send.
+        let vpn = traffic
+            .came_from(Network::Vpn)
+            .zip(traffic.out_interface.as_ref());
+        // Only in the forward hook do the replies meet the same rules.
+        match (
+            traffic.port,
+            vpn.filter(|_| self.verdict.ruling == Ruling::Policy),
+        ) {
+            _ if !routes => vec![exact],
+            (Some(Port::From(_)), _) if self.journey.conntrack_status().is_some() => {
+                vec![replies_to(traffic.dst)]
+            }
+            (Some(Port::From(_)), _) => vec![exact],
+            (_, Some((vpn, out))) if native => vec![
+                command!("iifname {} oifname {}", vpn, out),
+                command!("oifname {} ct state established,related", vpn),
+            ],
+            (_, Some((vpn, out))) => vec![
+                command!("-i {} -o {}", vpn, out),
+                command!("-o {} -m conntrack --ctstate RELATED,ESTABLISHED", vpn),
+            ],
+            (_, None) => vec![exact, replies_to(traffic.src)],
+        }
+    }
+
+    fn insertion(&self, instead: Option<&str>) -> Option<Command> {
+        let (verdict, at) = (self.verdict, &self.verdict.netfilter.at);
+        let (table, chain) = (at.table.as_deref()?, instead.or(at.chain.as_deref())?);
+        if self.is_native() {
+            // nft joins its arguments and parses them again, so no quoting would keep a name a name.
+            let family = verdict
+                .family
+                .filter(|_| is_plain(table) && is_plain(chain))?;
+            return Some(match at.handle {
+                Some(handle) => command!(
+                    "nft insert rule {} {} {} position {}",
+                    family,
+                    table,
+                    chain,
+                    handle
+                ),
+                None => command!("nft add rule {} {} {}", family, table, chain),
+            });
+        }
+        let tool = if self.traffic.dst.is_ipv6() {
+            "ip6tables"
+        } else {
+            "iptables"
+        };
+        let program = at.backend?.as_str().replace("iptables", tool);
+        let table = (table != "filter").then(|| command!("-t {}", table));
+        let place = match (instead, verdict.position) {
+            (Some(_), _) => command!("-I {}", chain),
+            (None, Some(position)) => command!("-I {} {}", chain, position),
+            (None, None) => command!("-A {}", chain),
+        };
+        Some(command!("{}", program).with(table).with([place]))
+    }
 }

@@ -2,11 +2,13 @@
 
 mod fixes;
 mod isolation;
+mod managers;
 mod network_policy;
+mod traffic;
 
 use super::{Diagnosis, command};
-use crate::journey::Journey;
-use crate::netfilter::{Outcome, Owner, Verdict};
+use crate::journey::{Journey, Passage};
+use crate::netfilter::{Owner, Ruling, Verdict};
 use crate::record::Rule;
 
 pub use isolation::name_policies;
@@ -17,7 +19,7 @@ pub fn rule(journey: &Journey) -> Option<Diagnosis> {
         .filter
         .verdict
         .as_ref()
-        .is_none_or(|verdict| verdict.outcome == Outcome::NoRule);
+        .is_none_or(|verdict| verdict.ruling == Ruling::NoRule);
     if unnamed {
         // Only a rule or a policy frees a packet there.
         let explanation = format!(
@@ -35,10 +37,10 @@ pub fn rule(journey: &Journey) -> Option<Diagnosis> {
     }
     let verdict = journey.filter.verdict.as_ref()?;
     let (at, packet) = (&verdict.netfilter.at, packet(journey));
-    let deed = match verdict.outcome {
-        Outcome::Ambiguous => return Some(one_of(journey, verdict)),
-        Outcome::Reject => format!("rejects {packet}"),
-        Outcome::Queue => format!(
+    let deed = match verdict.ruling {
+        Ruling::Ambiguous => return Some(one_of(journey, verdict)),
+        Ruling::Reject => format!("rejects {packet}"),
+        Ruling::Queue => format!(
             "hands {packet} to a program's queue, where it was dropped or nothing was listening"
         ),
         _ => format!("drops {packet}"),
@@ -74,7 +76,7 @@ fn one_of(journey: &Journey, verdict: &Verdict) -> Diagnosis {
         packet(journey),
         chains.join(" or ")
     );
-    let diagnosis = Diagnosis::judged(!verdict.could_pass, explanation);
+    let diagnosis = Diagnosis::likely(explanation);
     diagnosis.lasting("see which candidate's counter rises, or trace with --probes always on a kernel that has kprobes.")
 }
 
@@ -83,7 +85,7 @@ pub fn policy(journey: &Journey) -> Option<Diagnosis> {
         .filter
         .verdict
         .as_ref()
-        .filter(|verdict| verdict.outcome == Outcome::Policy)?;
+        .filter(|verdict| verdict.ruling == Ruling::Policy)?;
     let at = &verdict.netfilter.at;
     let setter = at
         .owner
@@ -114,7 +116,7 @@ pub fn rejected_service(journey: &Journey) -> Option<Diagnosis> {
         .map(|errno| format!(", and {} got {errno}", journey.sender()))
         .unwrap_or_default();
     // kube-proxy drops, rather than rejects, when the endpoints are all on other nodes.
-    let (explanation, advice) = if verdict.outcome == Outcome::Drop {
+    let (explanation, advice) = if verdict.ruling == Ruling::Drop {
         (
             format!(
                 "The Service {service} has no endpoints on this node and its traffic policy is Local, so kube-proxy's rule drops {}{effect}.",
@@ -134,7 +136,7 @@ pub fn rejected_service(journey: &Journey) -> Option<Diagnosis> {
     Some(
         with_path(
             Diagnosis::judged(
-                !verdict.changed || verdict.outcome != Outcome::Ambiguous,
+                !verdict.changed || verdict.ruling != Ruling::Ambiguous,
                 explanation,
             ),
             verdict,
@@ -159,6 +161,18 @@ fn chain(rule: &Rule) -> String {
 
 /// Such as `the query to 10.0.0.1:53`.
 fn packet(journey: &Journey) -> String {
+    if let Some(tunnel) = journey.tunnel_if(Passage::Outer) {
+        let program = tunnel
+            .program
+            .as_ref()
+            .map_or(tunnel.runner(), |it| &it.name);
+        return format!(
+            "the VPN's own packet from {} to {}, which {program} needs for {}",
+            journey.source(),
+            journey.destination(),
+            tunnel.name()
+        );
+    }
     match (&journey.event.tunnel, journey.event.is_dropped_reply()) {
         (Some(tunnel), _) => format!(
             "the {} packet to {} that carries the {}",
@@ -167,7 +181,8 @@ fn packet(journey: &Journey) -> String {
             journey.thing()
         ),
         (None, true) => format!(
-            "the reply from {} to {}",
+            "the {} from {} to {}",
+            journey.thing(),
             journey.source(),
             journey.sender()
         ),

@@ -3,7 +3,7 @@
 use super::{name_policies, owner, packet, with_path};
 use crate::diagnose::Diagnosis;
 use crate::journey::Journey;
-use crate::netfilter::{Outcome, Owner};
+use crate::netfilter::{Origin, Owner, Ruling};
 use crate::record::{Pod, Rule};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +33,13 @@ const CHAINS: &[(&str, Direction)] = &[
 ];
 
 /// Rules in those chains that apply whatever the policies say.
-const NOT_POLICY: [&str; 3] = ["INVALID", "state invalid", "encapped"];
+const NOT_POLICY: [&str; 5] = [
+    "INVALID",
+    "state invalid",
+    "encapped",
+    "rate limit",
+    "connection limit",
+];
 
 fn direction(journey: &Journey, rule: &Rule) -> Option<Direction> {
     if owner(rule)? == Owner::KubeNetworkPolicies {
@@ -68,8 +74,8 @@ fn direction(journey: &Journey, rule: &Rule) -> Option<Direction> {
 
 pub fn in_chains(journey: &Journey) -> Option<Diagnosis> {
     let (verdict, event) = (journey.filter.verdict.as_ref()?, &journey.event);
-    let rules = match verdict.outcome {
-        Outcome::Ambiguous => verdict.netfilter.candidates.as_slice(),
+    let rules = match verdict.ruling {
+        Ruling::Ambiguous => verdict.netfilter.candidates.as_slice(),
         _ => std::slice::from_ref(&verdict.netfilter.at),
     };
     let directions: Vec<_> = rules
@@ -109,6 +115,21 @@ pub fn in_chains(journey: &Journey) -> Option<Diagnosis> {
     } else {
         String::new()
     };
+    if let Some(Origin::Policy(policy)) = &verdict.origin {
+        let explanation = format!(
+            "Calico dropped {}: a Deny rule of its policy {policy} matches, on the {guarded}.{after_nat}",
+            packet(journey)
+        );
+        let advice = format!(
+            "allow {port} before that rule, or in a policy of a lower order; a Kubernetes NetworkPolicy cannot override it."
+        );
+        let diagnosis = with_path(Diagnosis::confirmed(explanation), verdict).lasting(advice);
+        return Some(
+            diagnosis
+                .evidence("policy", policy)
+                .evidence_if("direction", word),
+        );
+    }
     let explanation = format!(
         "{} dropped {}: no NetworkPolicy on the {guarded} allows {port}.{after_nat}",
         owner(rules.first()?)?,
@@ -120,8 +141,8 @@ pub fn in_chains(journey: &Journey) -> Option<Diagnosis> {
         ""
     };
     let advice = format!("allow {port} in a NetworkPolicy on the {guarded}.{also_tcp}");
-    let certain = verdict.outcome != Outcome::Queue
-        && !(verdict.outcome == Outcome::Ambiguous && (verdict.changed || verdict.could_pass));
+    let certain = verdict.ruling != Ruling::Queue
+        && !(verdict.ruling == Ruling::Ambiguous && (verdict.changed || verdict.could_pass));
     let diagnosis = with_path(Diagnosis::judged(certain, explanation), verdict)
         .lasting(advice)
         .evidence_if("direction", word);

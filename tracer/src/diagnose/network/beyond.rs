@@ -1,7 +1,7 @@
 //! Lookups that left the node and got nothing back, or were turned away.
 
 use crate::diagnose::{Diagnosis, client, command, nat, route};
-use crate::journey::{IcmpError, Journey, Silence};
+use crate::journey::{IcmpError, Journey, Passage, Silence};
 use crate::lookups::{Ending, Tally};
 use crate::record::{Confidence, Proto, Trial, Tunnel, Variation};
 use crate::text::{some_of, thousands};
@@ -18,7 +18,9 @@ fn left(journey: &Journey) -> String {
         journey.sender(),
         journey.destination(),
         journey.here().label,
-        journey.exit_name()
+        journey
+            .tunnel_if(Passage::WentIn)
+            .map_or(journey.exit_name(), |tunnel| tunnel.name())
     )
 }
 
@@ -77,8 +79,8 @@ pub fn reply_lost(journey: &Journey) -> Option<Diagnosis> {
 
 pub fn lost(journey: &Journey) -> Option<Diagnosis> {
     // A server that answers at a level rate is the server step's matter.
-    if !journey.vanished() || journey.context.reach.plateau.is_some() && journey.event.dns.is_some()
-    {
+    let is_gone = journey.vanished() || journey.vanished_into().is_some();
+    if !is_gone || journey.context.reach.plateau.is_some() && journey.event.dns.is_some() {
         return None;
     }
     let overlay = journey
@@ -143,8 +145,19 @@ fn in_the_open(journey: &Journey) -> Option<Diagnosis> {
                 .lasting(format!("allow {allow} in the firewalls outside this node: security groups, network ACLs and the far host's own."))
                 .confidence(Confidence::Confirmed)
         }
-        () => {
-            let replace = client::how_to_replace_the_server(journey).filter(|_| journey.nat.to.is_none());
+        () if let Some(tunnel) = journey.vanished_into() => {
+            let works = tunnel.activity.as_ref().is_some_and(|activity| activity.given > 0);
+            let state = if works { "Other packets do come out of the tunnel, so the fault is probably" } else { "The fault is in the tunnel, or" };
+            diagnosis
+                .and(format!("{state} at {} or behind it: forwarding, a firewall or a missing masquerade there, or {dst} is down.", tunnel.far_end()))
+                .lasting(format!("see that the peer forwards {allow}, and masquerades it or has a route back to it."))
+                .next("run dnsdrop trace on the peer: that shows where it ends.")
+        }
+        () if journey.event.dns.is_none() && journey.tunnel_if(Passage::CameOut).is_some() => diagnosis
+            .and(format!("{}. What remains is that {dst} is down, filters it, or has no route back to {}.", ruled_out(journey), journey.event.src?))
+            .lasting(format!("check that {dst} is up, that its firewall allows {allow}, and that it routes replies through this machine."))
+            .next(next),
+        () => { let replace = client::how_to_replace_the_server(journey).filter(|_| journey.nat.to.is_none());
             let gone = replace.map(|place| format!("if {dst} is gone for good, replace it {place}. Otherwise "));
             diagnosis
                 .and(format!("{}. What remains is that {dst} is down, or a firewall or a missing route back beyond this node.", ruled_out(journey)))

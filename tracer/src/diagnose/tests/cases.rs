@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::journey::samples::*;
 use crate::journey::*;
 use crate::lookups::{Asking, Busiest, Ending, Forwarded, Plateau, Upstream, UpstreamFate};
-use crate::netfilter::{DestinationNat, NatTarget, Outcome, SourceNat, Verdict};
+use crate::netfilter::{DestinationNat, NatTarget, Ruling, SourceNat, Verdict};
 use crate::node::conntrack::{CONFIRMED, SEEN_REPLY};
 use crate::node::routes::Target;
 use crate::node::tc::Queue;
@@ -23,7 +23,7 @@ pub struct Case {
     pub neighbour: (Cause, Journey),
 }
 
-fn case(
+pub fn case(
     cause: Cause,
     says: &'static str,
     journey: Journey,
@@ -45,6 +45,7 @@ pub fn all(tail: &str) -> Vec<Case> {
         route_step,
         nat,
         filter,
+        super::tunnels::cases,
         network,
         server,
         upstream_and_reply,
@@ -225,14 +226,14 @@ fn route_step(tail: &str) -> Vec<Case> {
     ]
 }
 
-fn rule(tail: &str, chain: &str, owner: Option<&str>) -> Rule {
+pub fn rule(tail: &str, chain: &str, owner: Option<&str>) -> Rule {
     let rule = json!({"hook": "forward", "backend": "iptables-nft", "table": "filter", "chain": format!("{chain}{tail}"), "rule": format!("-j DROP{tail}"), "owner": owner});
     serde_json::from_value(rule).unwrap()
 }
 
-fn by_rule(tail: &str, outcome: Outcome, at: Rule) -> Journey {
+pub fn by_rule(tail: &str, ruling: Ruling, at: Rule) -> Journey {
     let mut verdict = Verdict {
-        outcome,
+        ruling,
         position: Some(1),
         ..Verdict::default()
     };
@@ -355,15 +356,15 @@ fn filter(tail: &str) -> Vec<Case> {
         .clone()
         .with_drop(|drop| drop.conntrack_status = Some(0))
         .but(|j| j.filter.conntrack_clashes = Some(3));
-    let dropped = by_rule(tail, Outcome::Drop, rule(tail, "FORWARD", None));
+    let dropped = by_rule(tail, Ruling::Drop, rule(tail, "FORWARD", None));
     let by_tc = query(tail)
         .dropped_for("TC_INGRESS", "sch_handle_ingress")
         .but(|j| j.filter.tc_ingress = vec![format!("cil_from_container{tail}")]);
     let by_cgroup = query(tail)
         .refused_with(Errno::NotPermitted)
         .but(|j| j.filter.cgroup_programs = Some(vec![format!("guard{tail}")]));
-    let as_outcome =
-        |outcome| move |j: Journey| j.but(|j| j.filter.verdict.as_mut().unwrap().outcome = outcome);
+    let as_ruling =
+        |ruling| move |j: Journey| j.but(|j| j.filter.verdict.as_mut().unwrap().ruling = ruling);
     vec![
         case(
             ConntrackFull,
@@ -380,14 +381,14 @@ fn filter(tail: &str) -> Vec<Case> {
             "-I FORWARD 1",
             dropped.clone(),
             FirewallPolicy,
-            as_outcome(Outcome::Policy),
+            as_ruling(Ruling::Policy),
         ),
         case(
             FirewallPolicy,
             "policy is to drop",
-            as_outcome(Outcome::Policy)(dropped),
+            as_ruling(Ruling::Policy)(dropped),
             Unknown,
-            as_outcome(Outcome::NoRule),
+            as_ruling(Ruling::NoRule),
         ),
         case(
             NetworkPolicy,

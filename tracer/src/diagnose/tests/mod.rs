@@ -1,5 +1,7 @@
 mod cases;
 mod cluster;
+mod managers;
+mod tunnels;
 
 use proptest::prelude::*;
 
@@ -49,14 +51,13 @@ fn each_cause_is_recognised_and_its_nearest_neighbour_is_not_mistaken_for_it() {
 #[test]
 fn every_cause_has_a_case() {
     let covered: Vec<_> = cases::all("").into_iter().map(|case| case.cause).collect();
-    let tunnels = super::tunnel::CHECKS.iter().map(|(cause, _)| cause);
+
     let mut wanted: Vec<_> = super::STEPS
         .iter()
         .flat_map(|(_, checks)| *checks)
         .map(|(cause, _)| cause)
         .collect();
-    // Those of the tunnel step have theirs beside them.
-    wanted.retain(|cause| !covered.contains(cause) && !tunnels.clone().any(|own| own == *cause));
+    wanted.retain(|cause| !covered.contains(cause));
     assert!(wanted.is_empty(), "{wanted:?}");
 }
 

@@ -1,27 +1,45 @@
 //! The tunnel step.
 
 mod ipsec;
+mod outer;
 mod wireguard;
 
 use super::Check;
-use crate::journey::Journey;
+use crate::journey::{Journey, Passage};
 use crate::record::{Basis, Cause, Stage, Step};
 
 pub static CHECKS: &[Check] = &[
+    // With no keys, the kernel refuses a packet as if a policy had.
+    (Cause::TunnelDown, ipsec::no_association),
+    (Cause::TunnelMismatch, ipsec::undecrypted),
     (Cause::IpsecPolicy, ipsec::policy),
+    (Cause::IpsecPolicyMissed, ipsec::missed),
     (Cause::WireguardAllowedIps, wireguard::allowed_ips),
     (Cause::WireguardNoHandshake, wireguard::no_handshake),
+    // From here on they follow the packet: into the program, out to the peer, back, and out again.
+    (Cause::TunnelDown, outer::not_read),
+    (Cause::TunnelMismatch, outer::garbage),
+    (Cause::TunnelMtu, outer::too_large),
+    (Cause::TunnelDown, outer::silent),
+    (Cause::TunnelMismatch, outer::nothing_usable),
 ];
 
 /// The path's step for a VPN's tunnel.
 pub fn step(journey: &Journey) -> Option<Step> {
     let tunnel = journey.tunnel.as_ref()?;
-    let (kind, name) = (tunnel.link.vpn()?, &tunnel.link.name);
-    let way = if tunnel.inbound { "out of" } else { "into" };
-    let step = Step::new(
-        Stage::Tunnel,
-        Basis::Observed,
-        format!("{way} {name} ({kind}) {}", tunnel.site.at()),
-    );
-    Some(step.with("kind", Some(kind)).with("interface", Some(name)))
+    let way = match tunnel.passage {
+        Passage::CameOut => "out of",
+        Passage::WentIn => "into",
+        Passage::Outer => "an outer packet of",
+        Passage::Missed => "past",
+    };
+    let endpoint = tunnel.peer.as_ref().and_then(|peer| peer.endpoint);
+    let peer = endpoint.map(|_| format!(", with {}", tunnel.far_end()));
+    let detail = format!("{way} {}{}", tunnel.title(), peer.unwrap_or_default());
+    let step = Step::new(Stage::Tunnel, Basis::Observed, detail)
+        .with("kind", Some(&tunnel.kind))
+        .with("interface", tunnel.link.as_ref().map(|link| &link.name))
+        .with("program", tunnel.program.as_ref().map(|it| &it.name))
+        .with("peer", endpoint.map(|endpoint| endpoint.ip()));
+    Some(step)
 }

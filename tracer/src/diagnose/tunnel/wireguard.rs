@@ -1,105 +1,162 @@
 //! WireGuard's own refusals.
 
-use std::time::Duration;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use crate::diagnose::{Diagnosis, command};
-use crate::journey::Journey;
-use crate::node::links::Link;
-use crate::node::wireguard::{Peer, peer_for};
-
-/// WireGuard's `REJECT_AFTER_TIME`: no key lives longer.
-const KEY_LIFETIME: Duration = Duration::from_secs(180);
-
-fn device<'a>(journey: &'a Journey, name: &str) -> Option<(&'a Link, &'a [Peer])> {
-    let tunnel = journey
-        .tunnel
-        .as_ref()
-        .filter(|tunnel| tunnel.link.name == name)?;
-    Some((&tunnel.link, tunnel.peers.as_ref()?))
-}
+use crate::journey::{AllowedIps, Journey, Passage, Peer, Tunnel};
+use crate::record::VpnKind;
+use crate::tunnels::{Claim, Discarded, KEY_LIFETIME};
 
 pub fn allowed_ips(journey: &Journey) -> Option<Diagnosis> {
-    let inbound = journey.dropped()?.wireguard_refused;
-    if !inbound && !journey.freed_in(&["wg_xmit"]) {
-        return None;
-    }
-    let (src, dst) = journey.routed()?;
-    let (link, peers) = device(
-        journey,
-        if inbound {
-            journey.interface()
-        } else {
-            journey.exit_name()
-        },
-    )?;
-    let (address, name, place) = (
-        if inbound { src } else { dst },
-        &link.name,
-        journey.here().at(),
-    );
-    let explanation = match (inbound, peer_for(peers, address)) {
-        (false, Some(_)) => return None,
-        (false, None) => format!(
-            "{dst} is routed to {name} {place}, but is in no peer's AllowedIPs, so WireGuard has nowhere to send it."
-        ),
-        (true, None) => format!(
-            "A peer of {name} {place} sent a {} from {src}, which is in no peer's AllowedIPs, so WireGuard discarded it.",
-            journey.thing()
-        ),
-        (true, Some(owner)) => format!(
-            "A peer of {name} {place} sent a {} from {src}, but AllowedIPs gives that address to another peer, {}.",
-            journey.thing(),
-            owner.key
-        ),
+    let tunnel = journey.tunnel.as_ref()?;
+    let allowed = tunnel.allowed_ips.as_ref()?;
+    let diagnosis = if journey.discarded() == Some(Discarded::Refused) {
+        refused_unseen(tunnel, allowed)?
+    } else if journey.dropped().is_some_and(|it| it.wireguard_refused) {
+        refused_source(journey, tunnel, allowed)?
+    } else {
+        misdirected(journey, allowed)?
     };
-    let (mut diagnosis, wanted) = (
-        Diagnosis::confirmed(explanation),
-        ipnet::IpNet::from(address),
-    );
-    let mut whose = "the right peer".to_owned();
-    if let [peer] = peers {
+    let all: Vec<_> = allowed.all.iter().map(ToString::to_string).collect();
+    Some(diagnosis.evidence("allowed_ips", all.join(", ")))
+}
+
+/// How a peer came to be without an address.
+fn taken(peer: &Peer, claim: Claim) -> Option<String> {
+    let how = match claim {
+        Claim::Connected => return None,
+        Claim::Stripped => "has no AllowedIPs left".into(),
+        Claim::Lost(network) => format!("had {network} until then"),
+    };
+    Some(format!(
+        "Peer {} {how}: a prefix belongs to one peer only, the last that was given it.",
+        peer.key()
+    ))
+}
+
+fn give(diagnosis: Diagnosis, tunnel: &Tunnel, allowed: &AllowedIps, address: IpAddr) -> Diagnosis {
+    let (name, wanted) = (tunnel.name(), IpNet::from(address));
+    let claimant = allowed.claimant.as_ref().map(|(peer, _)| peer);
+    // The longer prefix wins, so this takes nothing else from the owner.
+    let is_harmless = allowed
+        .owner
+        .as_ref()
+        .is_none_or(|(_, network)| *network != wanted);
+    let set = claimant.filter(|_| is_harmless).map(|peer| {
         let list: Vec<_> = peer
             .allowed
             .iter()
             .chain([&wanted])
             .map(ToString::to_string)
             .collect();
-        let set = command!(
+        command!(
             "wg set {} peer {} allowed-ips {}",
             name,
-            peer.key,
+            peer.key(),
             list.join(",")
-        );
-        diagnosis = diagnosis.now(set.inside(journey.here()));
-        whose = format!("peer {}", peer.key);
-    }
-    let allowed: Vec<_> = peers
-        .iter()
-        .flat_map(|peer| &peer.allowed)
-        .take(16)
-        .map(ToString::to_string)
-        .collect();
-    let advice = format!(
-        "add {wanted}, or its network, to the AllowedIPs of {whose} in the configuration of {name}."
+        )
+        .inside(&tunnel.site)
+    });
+    let whose = claimant.map_or("the right peer".into(), |peer| {
+        format!("peer {}", peer.key())
+    });
+    diagnosis.now(set).lasting(match allowed.owner {
+        Some(_) => format!("in the configuration of {name}, give each peer only its own addresses as AllowedIPs, such as {wanted}, and no two peers the same."),
+        None => format!("add {wanted}, or its network, to the AllowedIPs of {whose} in the configuration of {name}."),
+    })
+}
+
+fn refused_source(journey: &Journey, tunnel: &Tunnel, allowed: &AllowedIps) -> Option<Diagnosis> {
+    let (source, _) = journey.routed()?;
+    let sent = format!(
+        "A peer of {} sent a {} from {source}",
+        tunnel.title(),
+        journey.thing()
     );
-    Some(
-        diagnosis
-            .lasting(advice)
-            .evidence("allowed_ips", allowed.join(", ")),
-    )
+    let diagnosis = Diagnosis::confirmed(match &allowed.owner {
+        None => format!("{sent}, which is in no peer's AllowedIPs, so WireGuard discarded it."),
+        Some((owner, network)) => format!(
+            "{sent}, but AllowedIPs gives {network} to another peer, {}, so WireGuard discarded it.",
+            owner.key()
+        ),
+    });
+    let loser = allowed
+        .claimant
+        .as_ref()
+        .filter(|_| allowed.owner.is_some());
+    Some(give(
+        diagnosis.and(loser.and_then(|(peer, claim)| taken(peer, *claim))),
+        tunnel,
+        allowed,
+        source,
+    ))
+}
+
+/// wireguard-go discards a packet before the kernel sees it, so its source is not known.
+fn refused_unseen(tunnel: &Tunnel, allowed: &AllowedIps) -> Option<Diagnosis> {
+    let (sender, claim) = allowed.claimant.as_ref()?;
+    let explanation = format!(
+        "Peer {} sends data to {}, and none of it comes out: its source address is not in that peer's AllowedIPs.",
+        sender.key(),
+        tunnel.title()
+    );
+    let owner = allowed
+        .owner
+        .as_ref()
+        .filter(|_| *claim != Claim::Connected);
+    let diagnosis = Diagnosis::judged(sender.allowed.is_empty(), explanation)
+        .and(owner.map(|(owner, network)| format!("Peer {} has been given {network}.", owner.key())))
+        .and(owner.and(taken(sender, *claim)))
+        .lasting(format!(
+            "give each peer its own addresses as AllowedIPs, and no two peers the same: `{}`, and likewise in the configuration.",
+            command!("wg set {} peer {} allowed-ips ADDRESS/32", tunnel.name(), sender.key())
+        ));
+    Some(diagnosis)
+}
+
+fn misdirected(journey: &Journey, allowed: &AllowedIps) -> Option<Diagnosis> {
+    let tunnel = journey.tunnel_if(Passage::WentIn)?;
+    let destination = journey
+        .last
+        .destination
+        .filter(|_| journey.vanished() || journey.freed_in(&["wg_xmit"]))?;
+    let routed = format!("{destination} is routed to {}", tunnel.title());
+    let diagnosis = match (&allowed.owner, &allowed.claimant) {
+        (None, _) => Diagnosis::confirmed(format!(
+            "{routed}, but is in no peer's AllowedIPs, so WireGuard has nowhere to send it."
+        )),
+        (Some((owner, network)), Some((peer, claim)))
+            if journey.vanished() && journey.context.reach.server.answered == 0 =>
+        {
+            let explanation = format!(
+                "{routed}, where AllowedIPs gives {network} to peer {}, and nothing came back. It was probably meant for another.",
+                owner.key()
+            );
+            Diagnosis::likely(explanation).and(taken(peer, *claim)?)
+        }
+        _ => return None,
+    };
+    Some(give(diagnosis, tunnel, allowed, destination))
 }
 
 pub fn no_handshake(journey: &Journey) -> Option<Diagnosis> {
-    let purged = journey
+    let is_dropped = journey
         .event
         .location
-        .as_deref()
-        .is_some_and(|location| location.starts_with("wg_"));
-    if !purged && !journey.vanished() {
-        return None;
-    }
-    let (link, peers) = device(journey, journey.exit_name())?;
-    let peer = peer_for(peers, journey.routed()?.1)
+        .as_ref()
+        .is_some_and(|at| at.starts_with("wg_"));
+    let tunnel = match journey.discarded() {
+        Some(Discarded::Purged) => journey.tunnel.as_ref(),
+        _ => journey
+            .tunnel_if(Passage::WentIn)
+            .filter(|_| is_dropped || journey.vanished()),
+    };
+    let tunnel = tunnel.filter(|tunnel| tunnel.kind == VpnKind::Wireguard)?;
+    let peer = tunnel
+        .peer
+        .as_ref()
         .filter(|peer| peer.handshake_age.is_none_or(|age| age > KEY_LIFETIME))?;
     let age = peer
         .handshake_age
@@ -119,15 +176,16 @@ pub fn no_handshake(journey: &Journey) -> Option<Diagnosis> {
         ),
     };
     let explanation = format!(
-        "The WireGuard peer {} of {} {} {state} (last handshake: {age}), so the {} could not be sent.",
-        peer.key,
-        link.name,
-        journey.here().at(),
+        "The WireGuard peer {} of {} {state} (last handshake: {age}), so the {} could not be sent.",
+        peer.key(),
+        tunnel.title(),
         journey.thing()
     );
-    Some(
-        Diagnosis::confirmed(explanation)
-            .lasting(advice)
-            .evidence("last_handshake", age),
-    )
+    let diagnosis = Diagnosis::confirmed(explanation).and(
+        tunnel
+            .outer_drop
+            .as_ref()
+            .map(|(_, explanation)| explanation.clone()),
+    );
+    Some(diagnosis.lasting(advice).evidence("last_handshake", age))
 }

@@ -120,14 +120,15 @@ impl Pacer {
     }
 
     /// Whether new lookups are being begun.
-    pub fn is_following(&self) -> bool {
+    fn is_following(&self) -> bool {
         self.phase == Phase::Following
     }
 
     /// Under a budget, the share of the time so far for which they were.
     pub fn share_followed(&self) -> Option<f64> {
         let missed = self.unfollowed.as_secs_f64() / self.elapsed.as_secs_f64().max(1e-9);
-        self.has_budget().then_some(1.0 - missed)
+        self.has_budget()
+            .then_some(((1.0 - missed) * 1000.0).floor() / 1000.0)
     }
 
     /// Takes note of a failure, after which everything is followed for a while.

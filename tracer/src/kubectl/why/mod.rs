@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use serde_json::Value;
+
 use tokio::time::sleep;
 
 use self::crossing::{Client, Crossing};
@@ -24,7 +24,9 @@ use super::tracers::{TracerArgs, Tracers};
 use super::{endpoints, interruption};
 use crate::cli::{self, UsageError};
 use crate::output::text::{Ink, wants_colour};
+use crate::output::{ladder, why};
 use crate::record::{self, capture::json_line};
+use crate::why::answer::{Answer, Verdict};
 
 /// Where DNS is a DaemonSet, every node has an endpoint.
 const MOST_NODES: usize = 16;
@@ -97,8 +99,8 @@ pub async fn run(login: &Login, args: &Args) -> Result<ExitCode> {
     let answer = answer?;
     let recordings: Vec<_> = watches.into_iter().map(Watch::recording).collect();
     let crossings = crossing::crossings(&client, &recordings[0], &recordings[1..], &endpoints);
-    let works = answer["verdict"] == "works";
-    cli::print(render(answer, &crossings, args.output)?)?;
+    let works = answer.verdict == Verdict::Works;
+    cli::print(render(&answer, &crossings, args.output)?)?;
     Ok(cli::exit_code(args.fail_on_findings && !works))
 }
 
@@ -152,7 +154,7 @@ async fn find_pod(login: &Login, args: &Args) -> Result<(Client, String)> {
 }
 
 /// The first of `watches` is the client's node.
-async fn ask_while_watching(watches: &[Watch<'_>], client: &Client, args: &Args) -> Result<Value> {
+async fn ask_while_watching(watches: &[Watch<'_>], client: &Client, args: &Args) -> Result<Answer> {
     let (stop, stopped) = tokio::sync::watch::channel(false);
     let mut watching = std::pin::pin!(join_all(
         watches.iter().map(|watch| watch.run(stopped.clone()))
@@ -166,7 +168,7 @@ async fn ask_while_watching(watches: &[Watch<'_>], client: &Client, args: &Args)
     answer
 }
 
-async fn ask_on_node(watches: &[Watch<'_>], client: &Client, args: &Args) -> Result<Value> {
+async fn ask_on_node(watches: &[Watch<'_>], client: &Client, args: &Args) -> Result<Answer> {
     let (began, patience, home) = (
         Instant::now(),
         args.tracers.pod_running_timeout,
@@ -199,26 +201,28 @@ async fn ask_on_node(watches: &[Watch<'_>], client: &Client, args: &Args) -> Res
     if finished.exit.code != 0 {
         return Err(finished.exit.trouble()).with_context(on_home);
     }
-    let answer: Value = serde_json::from_slice(&finished.stdout)
-        .ok()
-        .filter(Value::is_object)
-        .with_context(|| format!("{} did not answer in JSON", home.name))?;
-    if answer["verdict"] != "works" {
+    let answer: Answer = serde_json::from_slice(&finished.stdout)
+        .with_context(|| format!("cannot read the answer of {}", home.name))?;
+    if answer.verdict != Verdict::Works {
         sleep(DNS_TIMEOUT + SWEEP).await;
     }
     Ok(answer)
 }
 
-fn render(mut answer: Value, crossings: &[Crossing], format: Format) -> Result<Vec<u8>> {
+fn render(answer: &Answer, crossings: &[Crossing], format: Format) -> Result<Vec<u8>> {
     let ink = Ink {
         colour: wants_colour(&std::io::stdout()),
     };
     Ok(match format {
         Format::Json => {
+            let mut answer = serde_json::to_value(answer)?;
             answer["between_nodes"] = serde_json::to_value(crossings)?;
             json_line(&answer)
         }
-        Format::Text => words::text(crossings, ink).into_bytes(),
-        Format::Markdown => words::markdown(crossings).into_bytes(),
+        Format::Text => {
+            let ascii = ladder::wants_ascii();
+            (why::text(answer, ink, ascii) + &words::text(crossings, ink, ascii)).into_bytes()
+        }
+        Format::Markdown => (why::markdown(answer) + &words::markdown(crossings)).into_bytes(),
     })
 }

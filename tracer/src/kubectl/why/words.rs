@@ -125,7 +125,7 @@ fn failures(crossings: &[Crossing]) -> impl Iterator<Item = &Crossing> {
     failed.filter(move |crossing| said.insert((crossing.fate, &crossing.server_node)))
 }
 
-pub fn text(crossings: &[Crossing], ink: Ink) -> String {
+pub fn text(crossings: &[Crossing], ink: Ink, ascii: bool) -> String {
     let Some(first) = crossings.first() else {
         return String::new();
     };
@@ -136,8 +136,8 @@ pub fn text(crossings: &[Crossing], ink: Ink) -> String {
     let mut text = format!("\n{}\n", ink.paint(Style::new().bold(), &heading));
     for crossing in crossings {
         let mark = match crossing.fate {
-            Fate::Answered => ink.severity(Severity::Info, "✓"),
-            _ => ink.severity(Severity::Error, "✗"),
+            Fate::Answered => ink.severity(Severity::Info, if ascii { "+" } else { "✓" }),
+            _ => ink.severity(Severity::Error, if ascii { "x" } else { "✗" }),
         };
         text += &format!("  {mark} {}\n", safe(&crossing.row()));
     }
@@ -161,6 +161,6 @@ pub fn markdown(crossings: &[Crossing]) -> String {
     }
     format!(
         "\n## Between the nodes\n\n```text{}```\n",
-        text(crossings, Ink::default())
+        text(crossings, Ink::default(), false)
     )
 }

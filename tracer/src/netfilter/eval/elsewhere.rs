@@ -8,7 +8,7 @@ use super::scene::{Scene, State};
 use super::stages::is_called;
 use super::walk::Walk;
 use super::{Evaluation, Ruleset, Stop};
-use crate::netfilter::Outcome;
+use crate::netfilter::Ruling;
 use crate::netfilter::model::*;
 use crate::record::Backend;
 
@@ -81,7 +81,7 @@ pub fn elsewhere(ruleset: &mut dyn Ruleset, evaluation: &Evaluation, culprit: &S
             ([], []) if is_other_iptables(table, &culprit.table) && found.accepts.is_none() => {
                 let chain = walk.ruleset.chain(table, &base.name).ok();
                 found.accepts = chain.map(|chain| {
-                    Stop::new(base.hook, Arc::clone(table), chain, None, Outcome::NoRule)
+                    Stop::new(base.hook, Arc::clone(table), chain, None, Ruling::NoRule)
                 });
             }
             _ => {}

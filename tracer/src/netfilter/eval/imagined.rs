@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 
+use super::hook_point::{HookPoint, Layer};
 use super::marks::Bits;
 use super::packet::{Packet, octets};
-use super::place::{Layer, Place};
 use super::scene::{NEW, Scene, View};
 use super::walk::Walk;
 use super::{Fact, Ruleset, Stop, nat};
@@ -150,7 +150,7 @@ pub(super) fn imagine(flow: &NewFlow, hook: Hook) -> Result<Scene> {
         [Span::network(1, 5), Span::network(8, 1)]
     };
     Ok(Scene {
-        place: Place {
+        place: HookPoint {
             layer: Layer::Ip,
             hook,
         },
@@ -199,7 +199,7 @@ mod tests {
         let prerouting = vec![vec![
             to([10, 0, 0, 3]),
             Op::SetMark(MARK.rewritten(0, 7)),
-            Op::End(Ending::Nat(nat.into())),
+            Op::End(FinalAction::Nat(nat.into())),
         ]];
         let (mut base_chains, mut chains) = (Vec::new(), Vec::new());
         for (hook, kind, rules) in [
@@ -256,7 +256,7 @@ mod tests {
     #[test]
     fn a_flow_is_dropped_only_if_no_path_lets_it_through() {
         let (drop, eth0) = (
-            Op::End(Ending::Drop),
+            Op::End(FinalAction::Drop),
             Some(Interface {
                 index: 2,
                 name: "eth0".into(),

@@ -1,6 +1,6 @@
 //! The in and out interfaces that each hook is given, which the packet does not carry as such.
 
-use super::place::{Layer, Place};
+use super::hook_point::{HookPoint, Layer};
 use super::{Fact, Ruleset};
 use crate::netfilter::{Interface, Subject};
 use crate::record::Hook;
@@ -8,7 +8,7 @@ use crate::record::Hook;
 type Pair = [Fact<Interface>; 2];
 
 /// The hook's interfaces, and the bridge ports behind them.
-pub fn of(subject: &Subject, place: Place, ruleset: &mut dyn Ruleset) -> (Pair, Pair) {
+pub fn of(subject: &Subject, place: HookPoint, ruleset: &mut dyn Ruleset) -> (Pair, Pair) {
     let known = |interface: &Option<Interface>| Fact::known_or(interface.clone(), Fact::Unknown);
     let (arrived_on, device, routed_to) = (
         known(&subject.arrived_on),

@@ -6,12 +6,12 @@
 
 mod conditions;
 mod elsewhere;
+mod hook_point;
 pub mod imagined;
 mod interfaces;
 mod marks;
 pub mod nat;
 mod packet;
-mod place;
 mod routes;
 mod scene;
 mod stages;
@@ -24,10 +24,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 pub use elsewhere::elsewhere;
-pub use place::{Freed, LOOPBACK, hook_of, is_netfilter_drop};
+pub use hook_point::{Freed, LOOPBACK, hook_of, is_netfilter_drop};
 
 use super::model::{Chain, End, Set, Table};
-use super::{Outcome, Reroute, Subject};
+use super::{Reroute, Ruling, Subject};
 use crate::record::Hook;
 use packet::Packet;
 use scene::Scene;
@@ -148,7 +148,7 @@ pub struct Stop {
     pub chain: Arc<Chain>,
     /// The rule's index in the chain; `None` for its policy.
     pub rule: Option<usize>,
-    pub outcome: Outcome,
+    pub ruling: Ruling,
     /// The chains from the base chain to this one.
     pub path: Vec<String>,
     /// The last verdict map on the way, and the comment of the element that matched.
@@ -182,7 +182,7 @@ pub struct Evaluation {
 pub fn evaluate(ruleset: &mut dyn Ruleset, subject: &Subject, freed: Freed) -> Result<Evaluation> {
     let packet =
         Packet::new(&subject.packet, subject.length).context("the packet has no IP header")?;
-    let places = place::candidates(subject, ruleset);
+    let places = hook_point::candidates(subject, ruleset);
     let mut evaluation = Evaluation::default();
     if places.iter().all(|place| place.hook == places[0].hook) {
         evaluation.hook = places.first().map(|place| place.hook);
@@ -211,7 +211,7 @@ impl Stop {
         table: Arc<Table>,
         chain: Arc<Chain>,
         rule: Option<usize>,
-        outcome: Outcome,
+        ruling: Ruling,
     ) -> Self {
         Self {
             hook,
@@ -219,7 +219,7 @@ impl Stop {
             path: vec![chain.name.clone()],
             chain,
             rule,
-            outcome,
+            ruling,
             element: None,
             jumps: Vec::new(),
         }

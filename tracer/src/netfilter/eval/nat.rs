@@ -11,7 +11,7 @@ use super::walk::Walk;
 use super::{Fact, Ruleset, Stop};
 use crate::netfilter::model::*;
 use crate::netfilter::print::words::interface_pattern;
-use crate::netfilter::{NatTarget, NewFlow, Outcome};
+use crate::netfilter::{NatTarget, NewFlow, Ruling};
 use crate::node::netlink::Struct;
 use crate::record::Hook;
 
@@ -39,12 +39,12 @@ pub fn source_rules(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<Vec<Sou
                 let interface = out_interface(rule, ruleset).or_else(|| inherited.clone());
                 for ending in endings(rule, &table, ruleset)? {
                     match ending {
-                        Ending::Jump(to) | Ending::Goto(to)
+                        FinalAction::Jump(to) | FinalAction::Goto(to)
                             if !queue.iter().any(|(path, _)| path.last() == Some(&to)) =>
                         {
                             queue.push(([path.clone(), vec![to]].concat(), interface.clone()));
                         }
-                        Ending::Nat(_) => {
+                        FinalAction::Nat(_) => {
                             let fits = reached.iter().any(|stop| {
                                 Arc::ptr_eq(&stop.chain, &chain) && stop.rule == Some(index)
                             });
@@ -56,7 +56,7 @@ pub fn source_rules(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<Vec<Sou
                                     table,
                                     chain,
                                     Some(index),
-                                    Outcome::NoRule,
+                                    Ruling::NoRule,
                                 )
                             };
                             found.push((stop, interface.clone(), fits));
@@ -70,7 +70,7 @@ pub fn source_rules(ruleset: &mut dyn Ruleset, flow: &NewFlow) -> Result<Vec<Sou
     Ok(found)
 }
 
-fn endings(rule: &Rule, table: &Table, ruleset: &mut dyn Ruleset) -> Result<Vec<Ending>> {
+fn endings(rule: &Rule, table: &Table, ruleset: &mut dyn Ruleset) -> Result<Vec<FinalAction>> {
     let mut endings = Vec::new();
     for step in &rule.steps {
         match &step.op {
@@ -127,7 +127,7 @@ pub fn destinations(
         let steps = stop
             .rule
             .map_or(&[][..], |index| &stop.chain.rules[index].steps);
-        let Some(Op::End(Ending::Nat(nat))) = steps.last().map(|step| &step.op) else {
+        let Some(Op::End(FinalAction::Nat(nat))) = steps.last().map(|step| &step.op) else {
             continue;
         };
         match Walk::new(ruleset, scene.clone(), Arc::clone(&stop.table)).targets(nat, flow) {

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use super::hook_point::LOOPBACK;
 use super::packet::address;
-use super::place::LOOPBACK;
 use super::scene::State;
 use super::values::Register;
 use super::walk::Walk;

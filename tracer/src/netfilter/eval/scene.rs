@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
+use super::hook_point::{HookPoint, LOOPBACK, Layer};
 use super::marks::Bits;
 use super::packet::{Packet, octets};
-use super::place::{LOOPBACK, Layer, Place};
 use super::{Fact, Freed, RouteQuery, Ruleset};
 use crate::netfilter::model::{End, Rewrite, Side, Span};
 use crate::netfilter::{Connection, Conntrack, Interface, Socket, Subject, Tuple};
@@ -37,7 +37,7 @@ pub struct View {
 
 #[derive(Clone, Debug)]
 pub struct Scene {
-    pub place: Place,
+    pub place: HookPoint,
     /// Before and after this hook's NAT.
     pub views: [View; 2],
     /// In and out, as are the bridge ports behind them.
@@ -69,7 +69,7 @@ pub struct Death {
     pub translated: Option<bool>,
 }
 
-impl Place {
+impl HookPoint {
     /// The end of the packet that NAT rewrites here.
     pub fn nat_end(self) -> Option<End> {
         match (self.layer, self.hook) {
@@ -90,7 +90,7 @@ impl Scene {
     pub fn of_drop(
         subject: &Subject,
         packet: &Packet,
-        place: Place,
+        place: HookPoint,
         freed: Freed,
         ruleset: &mut dyn Ruleset,
     ) -> Self {

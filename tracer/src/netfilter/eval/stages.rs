@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::place::Layer;
+use super::hook_point::Layer;
 use super::scene::{Scene, State};
 use super::walk::{Walk, add};
 use super::{Fact, Ruleset, Stop};

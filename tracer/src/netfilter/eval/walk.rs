@@ -9,7 +9,7 @@ use super::marks::Bits;
 use super::scene::{Scene, State};
 use super::{Fact, Freed, Jump, Ruleset, Stop};
 use crate::netfilter::model::*;
-use crate::netfilter::{Outcome, Reroute};
+use crate::netfilter::{Reroute, Ruling};
 
 /// nftables allows 16 jumps, but any number of gotos.
 const MAX_DEPTH: usize = 64;
@@ -118,7 +118,7 @@ impl<'a> Walk<'a> {
             let chain = self.ruleset.chain(table, &base.name)?;
             self.path.push(base.name.clone());
             for state in undecided {
-                self.dies(&chain, None, Outcome::Policy, state);
+                self.dies(&chain, None, Ruling::Policy, state);
             }
             self.path.pop();
         } else {
@@ -253,7 +253,7 @@ impl<'a> Walk<'a> {
                 Op::Unsupported => {
                     let branches = self.with_any_marks(&[state]);
                     for &branch in &branches {
-                        self.dies(frame.chain, Some(frame.index), Outcome::Drop, branch);
+                        self.dies(frame.chain, Some(frame.index), Ruling::Drop, branch);
                     }
                     add(&mut self.accepted, branches.iter().copied());
                     add(frame.next, branches.iter().copied());
@@ -272,9 +272,9 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn end(&mut self, ending: &Ending, state: State, frame: &mut Frame) -> Result<()> {
+    fn end(&mut self, ending: &FinalAction, state: State, frame: &mut Frame) -> Result<()> {
         let rule = Some(frame.index);
-        if let Ending::Jump(to) | Ending::Goto(to) = ending
+        if let FinalAction::Jump(to) | FinalAction::Goto(to) = ending
             && self.jumps.len() < MAX_JUMPS
             && !self.jumps.iter().any(|jump| jump.to == *to)
         {
@@ -285,27 +285,27 @@ impl<'a> Walk<'a> {
             });
         }
         match ending {
-            Ending::Accept => {
+            FinalAction::Accept => {
                 if self.scene.death.is_none() {
-                    self.stop(frame.chain, rule, Outcome::NoRule)
+                    self.stop(frame.chain, rule, Ruling::NoRule)
                         .add_to(&mut self.acceptances);
                 }
                 add(&mut self.accepted, [state]);
             }
-            Ending::Drop => self.dies(frame.chain, rule, Outcome::Drop, state),
-            Ending::Reject => self.dies(frame.chain, rule, Outcome::Reject, state),
-            Ending::Continue => add(frame.next, [state]),
-            Ending::Return => add(frame.returned, [state]),
-            Ending::Jump(chain) => add(frame.next, self.chain(chain, vec![state])?),
-            Ending::Goto(chain) => add(frame.returned, self.chain(chain, vec![state])?),
-            Ending::Nat(_) => {
+            FinalAction::Drop => self.dies(frame.chain, rule, Ruling::Drop, state),
+            FinalAction::Reject => self.dies(frame.chain, rule, Ruling::Reject, state),
+            FinalAction::Continue => add(frame.next, [state]),
+            FinalAction::Return => add(frame.returned, [state]),
+            FinalAction::Jump(chain) => add(frame.next, self.chain(chain, vec![state])?),
+            FinalAction::Goto(chain) => add(frame.returned, self.chain(chain, vec![state])?),
+            FinalAction::Nat(_) => {
                 if self.scene.death.is_none() {
-                    self.stop(frame.chain, rule, Outcome::NoRule)
+                    self.stop(frame.chain, rule, Ruling::NoRule)
                         .add_to(&mut self.translations);
                 }
                 add(&mut self.accepted, [state]);
             }
-            Ending::Queue => {
+            FinalAction::Queue => {
                 // The program that takes it may set its marks.
                 for branch in self.with_any_marks(&[state]) {
                     if self
@@ -313,7 +313,7 @@ impl<'a> Walk<'a> {
                         .death
                         .is_some_and(|death| death.freed == Freed::AtQueue)
                     {
-                        self.dies(frame.chain, rule, Outcome::Queue, branch);
+                        self.dies(frame.chain, rule, Ruling::Queue, branch);
                     }
                     add(&mut self.accepted, [branch]);
                 }
@@ -349,7 +349,7 @@ impl<'a> Walk<'a> {
                 .map(|comment| (map.to_owned(), comment))
                 .or_else(|| outer.clone());
             self.end(
-                element.ending.as_ref().unwrap_or(&Ending::Continue),
+                element.ending.as_ref().unwrap_or(&FinalAction::Continue),
                 state,
                 frame,
             )?;
@@ -358,20 +358,20 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn dies(&mut self, chain: &Arc<Chain>, rule: Option<usize>, outcome: Outcome, state: State) {
+    fn dies(&mut self, chain: &Arc<Chain>, rule: Option<usize>, ruling: Ruling, state: State) {
         if self.suspect && (self.scene.death.is_none() || self.scene.may_die_in(state)) {
             self.culprits
-                .push((self.stop(chain, rule, outcome), state.tracked));
+                .push((self.stop(chain, rule, ruling), state.tracked));
         }
     }
 
-    fn stop(&self, chain: &Arc<Chain>, rule: Option<usize>, outcome: Outcome) -> Stop {
+    fn stop(&self, chain: &Arc<Chain>, rule: Option<usize>, ruling: Ruling) -> Stop {
         Stop {
             hook: self.scene.place.hook,
             table: Arc::clone(&self.table),
             chain: Arc::clone(chain),
             rule,
-            outcome,
+            ruling,
             path: self.path.clone(),
             element: self.element.clone(),
             jumps: self.jumps.clone(),

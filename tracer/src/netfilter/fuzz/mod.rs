@@ -12,7 +12,7 @@ use super::eval::{self, Freed, Id, IpsetKey, Link, RouteQuery, Routed, Ruleset, 
 use super::model::*;
 use super::parse::legacy::{INFO_LEN, LegacyTable};
 use super::parse::nft::{self, SetHeaders};
-use super::{Outcome, Subject};
+use super::{Ruling, Subject};
 use crate::node::netlink::Attributes;
 use crate::record::{Backend, Hook};
 
@@ -127,7 +127,7 @@ impl Fixed {
         for chain in self.chains.clone() {
             for index in 0..chain.rules.len() {
                 let (table, chain) = (Arc::clone(&self.table), Arc::clone(&chain));
-                let stop = Stop::new(Hook::Output, table, chain, Some(index), Outcome::Drop);
+                let stop = Stop::new(Hook::Output, table, chain, Some(index), Ruling::Drop);
                 texts.extend(describe(&mut self, &stop).rule);
             }
         }

@@ -29,7 +29,7 @@ pub struct Words {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     Test(Test),
-    End(Ending),
+    End(FinalAction),
     /// A verdict map; the rule ends if the key is in it.
     Dispatch {
         key: Value,
@@ -92,7 +92,7 @@ pub enum Comparison {
 
 /// How a rule, or an element of a verdict map, ends.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
+pub enum FinalAction {
     Accept,
     Drop,
     Reject,

@@ -1,6 +1,6 @@
 //! nftables sets and maps.
 
-use super::{Data, Ending};
+use super::{Data, FinalAction};
 
 /// A set without its elements.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Element {
     /// It expires, or has a limit of its own.
     pub unsteady: bool,
     pub data: Option<Data>,
-    pub ending: Option<Ending>,
+    pub ending: Option<FinalAction>,
     pub comment: Option<String>,
 }
 

@@ -1,6 +1,6 @@
 //! Tables and chains.
 
-use super::{Ending, Op, Rewrite, Rule, Value};
+use super::{FinalAction, Op, Rewrite, Rule, Value};
 use crate::record::{Backend, Hook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,7 +114,7 @@ impl Chain {
                 }
                 Op::Test(test) => uses_conntrack |= test.reads(is_ct),
                 Op::Dispatch { key, .. } => uses_conntrack |= key.any(is_ct),
-                Op::SetCtMark(_) | Op::End(Ending::Nat(_)) => uses_conntrack = true,
+                Op::SetCtMark(_) | Op::End(FinalAction::Nat(_)) => uses_conntrack = true,
                 _ => {}
             }
         }

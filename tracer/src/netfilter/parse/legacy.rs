@@ -237,16 +237,16 @@ impl LegacyTable {
         let goto = entry.bytes.u8(self.layout.flags)? & self.layout.goto_flag != 0;
         let ending = match usize::try_from(verdict) {
             Ok(target) => match self.names.get(&target) {
-                Some(chain) if goto => Ending::Goto(chain.clone()),
-                Some(chain) => Ending::Jump(chain.clone()),
+                Some(chain) if goto => FinalAction::Goto(chain.clone()),
+                Some(chain) => FinalAction::Jump(chain.clone()),
                 // A rule with no target jumps to the next.
                 None => return (target == next).then_some(rule),
             },
             Err(_) => match !verdict {
-                libc::NF_DROP => Ending::Drop,
-                libc::NF_ACCEPT => Ending::Accept,
-                libc::NF_QUEUE => Ending::Queue,
-                _ => Ending::Return,
+                libc::NF_DROP => FinalAction::Drop,
+                libc::NF_ACCEPT => FinalAction::Accept,
+                libc::NF_QUEUE => FinalAction::Queue,
+                _ => FinalAction::Return,
             },
         };
         rule.steps.push(Op::End(ending).into());

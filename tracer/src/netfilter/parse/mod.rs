@@ -3,7 +3,7 @@
 mod expression;
 pub mod legacy;
 pub mod nft;
-mod nfta;
+pub mod nfta;
 mod registers;
 mod statement;
 mod xt;

@@ -182,17 +182,17 @@ pub(super) fn data(nest: Attributes) -> Option<Data> {
 }
 
 /// The verdict in an `NFTA_DATA_*` nest.
-pub(super) fn ending(nest: Attributes) -> Option<Ending> {
+pub(super) fn ending(nest: Attributes) -> Option<FinalAction> {
     let verdict = nest.nested(nfta::data::VERDICT);
     Some(match verdict.u32(nfta::verdict::CODE)?.cast_signed() {
-        libc::NFT_CONTINUE | libc::NFT_BREAK => Ending::Continue,
-        libc::NFT_JUMP => Ending::Jump(verdict.string(nfta::verdict::CHAIN)?),
-        libc::NFT_GOTO => Ending::Goto(verdict.string(nfta::verdict::CHAIN)?),
-        libc::NFT_RETURN => Ending::Return,
+        libc::NFT_CONTINUE | libc::NFT_BREAK => FinalAction::Continue,
+        libc::NFT_JUMP => FinalAction::Jump(verdict.string(nfta::verdict::CHAIN)?),
+        libc::NFT_GOTO => FinalAction::Goto(verdict.string(nfta::verdict::CHAIN)?),
+        libc::NFT_RETURN => FinalAction::Return,
         code => match code & libc::NF_VERDICT_MASK {
-            libc::NF_DROP => Ending::Drop,
-            libc::NF_QUEUE => Ending::Queue,
-            _ => Ending::Accept,
+            libc::NF_DROP => FinalAction::Drop,
+            libc::NF_QUEUE => FinalAction::Queue,
+            _ => FinalAction::Accept,
         },
     })
 }

@@ -59,7 +59,7 @@ pub fn steps(
     let maybe = |text: String| Step::nft(Op::Test(Test::Unknowable), text);
     let over = |inverted| if inverted { "over " } else { "" };
     let step = match name {
-        "reject" => Step::nft(Op::End(Ending::Reject), reject(body, family)?),
+        "reject" => Step::nft(Op::End(FinalAction::Reject), reject(body, family)?),
         "log" => log(body),
         "limit" => limit(body)?,
         "quota" => maybe(format!(
@@ -107,7 +107,7 @@ pub fn steps(
                 ""
             };
             Step::nft(
-                Op::End(Ending::Queue),
+                Op::End(FinalAction::Queue),
                 format!(
                     "queue{bypass} to {}",
                     body.u16(nfta::queue::NUM).unwrap_or(0)
@@ -115,7 +115,7 @@ pub fn steps(
             )
         }
         // The packet leaves the hook by another way, and is not dropped.
-        "fwd" => Step::nft(Op::End(Ending::Accept), "fwd to ..."),
+        "fwd" => Step::nft(Op::End(FinalAction::Accept), "fwd to ..."),
         "masq" => {
             const FULLY_RANDOM: u32 = 1 << 4;
             let how = if body.flag(nfta::masq::FLAGS, FULLY_RANDOM) {
@@ -162,7 +162,7 @@ pub fn steps(
 }
 
 fn nat(end: End, address: Option<Value>, port: Option<Value>) -> Op {
-    Op::End(Ending::Nat(Box::new(Nat { end, address, port })))
+    Op::End(FinalAction::Nat(Box::new(Nat { end, address, port })))
 }
 
 /// The wording of a reject. The printer settles whether a bare `icmp` means ICMPv6.

@@ -56,15 +56,15 @@ pub fn rule(chain: &str, rule: &Rule, ipv6: bool) -> Option<String> {
     )
 }
 
-fn target(ending: &Ending) -> Option<String> {
+fn target(ending: &FinalAction) -> Option<String> {
     Some(match ending {
-        Ending::Accept => "-j ACCEPT".into(),
-        Ending::Drop => "-j DROP".into(),
-        Ending::Return => "-j RETURN".into(),
-        Ending::Queue => "-j QUEUE".into(),
-        Ending::Jump(chain) => format!("-j {chain}"),
-        Ending::Goto(chain) => format!("-g {chain}"),
-        Ending::Continue | Ending::Reject | Ending::Nat(_) => return None,
+        FinalAction::Accept => "-j ACCEPT".into(),
+        FinalAction::Drop => "-j DROP".into(),
+        FinalAction::Return => "-j RETURN".into(),
+        FinalAction::Queue => "-j QUEUE".into(),
+        FinalAction::Jump(chain) => format!("-j {chain}"),
+        FinalAction::Goto(chain) => format!("-g {chain}"),
+        FinalAction::Continue | FinalAction::Reject | FinalAction::Nat(_) => return None,
     })
 }
 

@@ -35,17 +35,17 @@ pub fn rule(rule: &Rule, family: Family, names: &mut dyn Names) -> String {
     line.words.join(" ")
 }
 
-pub(super) fn ending(ending: &Ending) -> String {
+pub(super) fn ending(ending: &FinalAction) -> String {
     match ending {
-        Ending::Accept => "accept".into(),
-        Ending::Drop => "drop".into(),
-        Ending::Reject => "reject".into(),
-        Ending::Queue => "queue".into(),
-        Ending::Continue => "continue".into(),
-        Ending::Return => "return".into(),
-        Ending::Jump(chain) => format!("jump {chain}"),
-        Ending::Goto(chain) => format!("goto {chain}"),
-        Ending::Nat(nat) => if nat.end == End::Source {
+        FinalAction::Accept => "accept".into(),
+        FinalAction::Drop => "drop".into(),
+        FinalAction::Reject => "reject".into(),
+        FinalAction::Queue => "queue".into(),
+        FinalAction::Continue => "continue".into(),
+        FinalAction::Return => "return".into(),
+        FinalAction::Jump(chain) => format!("jump {chain}"),
+        FinalAction::Goto(chain) => format!("goto {chain}"),
+        FinalAction::Nat(nat) => if nat.end == End::Source {
             "snat"
         } else {
             "dnat"
@@ -66,7 +66,7 @@ struct Line<'a> {
 impl Line<'_> {
     fn step(&mut self, step: &Step) {
         let words = match (&step.words, &step.op) {
-            (Some(words), Op::End(Ending::Reject)) => self.reject(&words.nft),
+            (Some(words), Op::End(FinalAction::Reject)) => self.reject(&words.nft),
             (Some(words), _) => words.nft.clone(),
             (None, Op::Test(test)) => {
                 test.reads(&mut |value| self.hide_implied(value));
@@ -74,7 +74,7 @@ impl Line<'_> {
                 self.note_protocol(test);
                 words
             }
-            (None, Op::End(Ending::Nat(nat))) => self.nat(nat),
+            (None, Op::End(FinalAction::Nat(nat))) => self.nat(nat),
             (None, Op::End(other)) => ending(other),
             (None, Op::Dispatch { key, map }) => {
                 key.any(&mut |value| self.hide_implied(value));

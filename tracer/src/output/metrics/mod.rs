@@ -5,6 +5,7 @@ mod tunnels;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -67,6 +68,7 @@ pub struct Metrics {
     failure_series: usize,
     lookups: Family<Labels, Counter>,
     pending: Gauge,
+    share_followed: Gauge<f64, AtomicU64>,
     totals: [Counter; TOTALS.len()],
     queries: Family<Labels, Counter>,
     query_failures: Family<Labels, Counter>,
@@ -108,6 +110,11 @@ impl Default for Metrics {
                 &mut registry,
                 "lookups_pending",
                 "Lookups waiting for a reply",
+            ),
+            share_followed: add(
+                &mut registry,
+                "followed_ratio",
+                "The share of the time for which lookups were followed, under --budget",
             ),
             totals: TOTALS.map(|(name, help, _)| add(&mut registry, name, help)),
             queries: add(
@@ -224,6 +231,8 @@ impl Metrics {
                 value,
             );
         }
+        self.share_followed
+            .set(totals.share_followed.unwrap_or(1.0));
         self.pending
             .set(totals.pending.try_into().unwrap_or(i64::MAX));
     }

@@ -5,9 +5,9 @@ use std::path::Path;
 use log::Level;
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseEventKind};
 
+use super::why::Inquiry;
 use super::{App, Page, Prompt, View};
-use crate::output::status::Message;
-use crate::text::safe;
+
 use crate::tui::export::export;
 use crate::tui::keys::{self, Action};
 use crate::tui::query::Query;
@@ -36,6 +36,9 @@ impl App {
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
             (KeyCode::Char('c'), true) => self.has_quit = true,
             (KeyCode::Char('l'), true) => self.wants_repaint = true,
+            (code, _) if matches!(self.inquiry, Inquiry::Proposed(_)) => {
+                self.decide_why(code == KeyCode::Char('y'))
+            }
             (code, control) if self.prompt.is_some() => self.edit(code, control),
             (KeyCode::Char('f' | 'd'), true) => self.act(Action::Page(1)),
             (KeyCode::Char('b' | 'u'), true) => self.act(Action::Page(-1)),
@@ -91,11 +94,9 @@ impl App {
                     Ok(text) => (Level::Info, text),
                     Err(error) => (Level::Error, format!("{error:#}")),
                 };
-                self.notice = Some(Message {
-                    level,
-                    text: safe(&text).into_owned(),
-                });
+                self.tell(level, &text);
             }
+            Action::Why => self.propose_why(),
             Action::Log => self.toggle(View::Status),
             Action::Help => self.toggle(View::Help),
             Action::Quit => self.has_quit = true,

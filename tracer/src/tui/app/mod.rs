@@ -2,6 +2,7 @@
 
 mod input;
 mod page;
+mod why;
 
 use jiff::Timestamp;
 use log::Level;
@@ -43,6 +44,7 @@ pub struct App {
     pub log: Vec<Message>,
     /// The line above the key hints. The next key clears it.
     pub notice: Option<Message>,
+    inquiry: why::Inquiry,
     pub wants_repaint: bool,
     pub has_quit: bool,
 }
@@ -64,6 +66,7 @@ impl App {
             nodes: None,
             log: Vec::new(),
             notice: None,
+            inquiry: why::Inquiry::Idle,
             wants_repaint: false,
             has_quit: false,
         }
@@ -100,7 +103,10 @@ impl App {
             .notice
             .take()
             .filter(|notice| notice.level <= Level::Warn);
-        self.notice = warning.cloned().or(standing).or(new.last().cloned());
+        self.notice = match self.inquiry {
+            why::Inquiry::Proposed(_) => standing,
+            _ => warning.cloned().or(standing).or(new.last().cloned()),
+        };
         self.log = log;
     }
 
@@ -126,9 +132,10 @@ impl App {
         let mut sum = Totals::default();
         for run in self.all.findings.runs() {
             let totals = run.totals.map(|(_, totals)| totals).unwrap_or_default();
-            sum.seen = sum.seen.saturating_add(run.seen());
-            sum.lost = sum.lost.saturating_add(totals.lost);
-            sum.answered = sum.answered.saturating_add(totals.answered);
+            sum.add(&Totals {
+                seen: run.seen(),
+                ..totals
+            });
         }
         sum
     }

@@ -29,6 +29,8 @@ pub enum View {
     Tunnels,
     Nodes,
     Detail(Arc<Kept>),
+    /// What `why` printed.
+    Why(Arc<str>),
     Status,
     Help,
 }
@@ -36,7 +38,10 @@ pub enum View {
 impl View {
     /// Whether it scrolls as text, with no row selected.
     pub fn is_text(&self) -> bool {
-        matches!(self, Self::Detail(_) | Self::Status | Self::Help)
+        matches!(
+            self,
+            Self::Detail(_) | Self::Why(_) | Self::Status | Self::Help
+        )
     }
 }
 
@@ -152,7 +157,7 @@ impl App {
                 let nodes = self.nodes.iter().flat_map(|nodes| nodes.ranked());
                 nodes.map(|node| Key::Node(node.name.clone())).collect()
             }
-            View::Detail(_) | View::Status | View::Help => Vec::new(),
+            View::Detail(_) | View::Why(_) | View::Status | View::Help => Vec::new(),
         }
     }
 

@@ -43,6 +43,12 @@ pub fn header(frame: &mut Frame, area: Rect, app: &App) {
             span(&format!("{} ", thousands(count)), style),
         ]);
     }
+    if let Some(percent) = totals.percent_followed() {
+        top.extend([
+            span(" followed ", theme::FAINT),
+            span(&format!("{percent}% "), theme::STRONG),
+        ]);
+    }
     if let Some(header) = runs.iter().find_map(|run| run.header.as_ref()) {
         let room = usize::from(area.width).saturating_sub(top.width() + " hooks  ".len());
         top.extend([
@@ -185,7 +191,7 @@ pub fn footer(frame: &mut Frame, area: Rect, app: &App) {
             View::Findings | View::Pods | View::Resolvers | View::Tunnels | View::Nodes => {
                 Some(("Enter", "records"))
             }
-            View::Detail(_) | View::Status | View::Help => Some(("↑↓", "scroll")),
+            View::Detail(_) | View::Why(_) | View::Status | View::Help => Some(("↑↓", "scroll")),
         },
         (app.pages.len() > 1)
             .then_some(("Esc", "back"))

@@ -75,6 +75,13 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
             detail::full(&kept.event, width),
             list.cursor,
         ),
+        View::Why(text) => scrolling(
+            frame,
+            body,
+            "Why",
+            Prose::preformatted(text, width),
+            list.cursor,
+        ),
         View::Status => scrolling(frame, body, "Status", status::full(app, width), list.cursor),
         View::Help => scrolling(frame, body, "Keys", help::keys(width), list.cursor),
     }

@@ -22,6 +22,21 @@ impl Prose {
         }
     }
 
+    /// Keeps the lines, and their columns where they fit.
+    pub fn preformatted(text: &str, width: usize) -> Self {
+        let mut prose = Self::new(width);
+        for line in text.lines() {
+            let whole = Line::from(span(line, theme::PLAIN));
+            if whole.width() <= width {
+                prose.lines.push(whole);
+            } else {
+                let indent = Span::raw(" ".repeat(line.len() - line.trim_start().len()));
+                prose.hanging(indent.clone(), indent, line.trim_start(), theme::PLAIN);
+            }
+        }
+        prose
+    }
+
     pub fn text(&mut self, text: &str, style: Style) {
         self.hanging(Span::raw(""), Span::raw(""), text, style);
     }

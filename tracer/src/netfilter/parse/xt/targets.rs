@@ -45,7 +45,7 @@ impl Extension<'_> {
             ("REJECT", 0) => {
                 let names = if self.ipv6() { REJECTS6 } else { REJECTS };
                 (
-                    Op::End(Ending::Reject),
+                    Op::End(FinalAction::Reject),
                     format!(" --reject-with {}", names.get(self.data.u32(0)? as usize)?),
                 )
             }
@@ -65,7 +65,7 @@ impl Extension<'_> {
                     self.data.u16(0)?,
                     if bypass { " --queue-bypass" } else { "" }
                 );
-                (Op::End(Ending::Queue), words)
+                (Op::End(FinalAction::Queue), words)
             }
             ("SET", 1..) => match self
                 .ipset_info(0, ipsets)
@@ -176,6 +176,6 @@ impl Extension<'_> {
                 false => Value::Opaque { text: to, len: 2 },
             }),
         };
-        Some((Op::End(Ending::Nat(Box::new(nat))), words))
+        Some((Op::End(FinalAction::Nat(Box::new(nat))), words))
     }
 }

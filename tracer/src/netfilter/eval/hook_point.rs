@@ -8,7 +8,7 @@ use crate::netfilter::{Interface, Observed, Route, Subject};
 use crate::record::{Backend, Hook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct HookPoint {
     pub layer: Layer,
     pub hook: Hook,
 }
@@ -128,7 +128,7 @@ pub fn hook_of(subject: &Subject) -> Option<Hook> {
 }
 
 /// The places to try: those that the stack names, else all that the packet's state allows.
-pub fn candidates(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
+pub fn candidates(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<HookPoint> {
     let named = from_stack(&subject.stack);
     if named.len() == 1 {
         return named;
@@ -136,7 +136,7 @@ pub fn candidates(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
     let mut plausible = plausible(subject, ruleset);
     if is_outlined(&subject.stack) {
         // These have other ways to call their hooks.
-        let direct = |place: &Place| {
+        let direct = |place: &HookPoint| {
             matches!(place.layer, Layer::Netdev | Layer::BridgeResumed)
                 || (place.layer, place.hook) == (Layer::Ip, Hook::Postrouting)
         };
@@ -175,7 +175,7 @@ fn is_outlined(stack: &[String]) -> bool {
 }
 
 /// Goes by the function that called the hook.
-fn from_stack(stack: &[String]) -> Vec<Place> {
+fn from_stack(stack: &[String]) -> Vec<HookPoint> {
     use {Hook::*, Layer::*};
     let mut outer = callers(stack);
     let (layer, hooks): (_, &[Hook]) = match outer.next().unwrap_or_default() {
@@ -211,10 +211,13 @@ fn from_stack(stack: &[String]) -> Vec<Place> {
         "__dev_queue_xmit" => (Netdev, &[Egress]),
         _ => (Ip, &[]),
     };
-    hooks.iter().map(|&hook| Place { layer, hook }).collect()
+    hooks
+        .iter()
+        .map(|&hook| HookPoint { layer, hook })
+        .collect()
 }
 
-fn plausible(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
+fn plausible(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<HookPoint> {
     use {Hook::*, Layer::*};
     let index = |interface: &Option<Interface>| interface.as_ref().map(|interface| interface.index);
     let (arrived_on, device, routed_to) = (
@@ -292,11 +295,11 @@ fn plausible(subject: &Subject, ruleset: &mut dyn Ruleset) -> Vec<Place> {
     let places: Vec<_> = allowed
         .iter()
         .filter(|(.., allowed)| *allowed)
-        .map(|&(layer, hook, _)| Place { layer, hook })
+        .map(|&(layer, hook, _)| HookPoint { layer, hook })
         .collect();
     if places.is_empty() {
         return [Prerouting, Input, Forward, Output, Postrouting]
-            .map(|hook| Place { layer: Ip, hook })
+            .map(|hook| HookPoint { layer: Ip, hook })
             .into();
     }
     places

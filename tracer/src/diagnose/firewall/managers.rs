@@ -1,0 +1,225 @@
+//! Drops by rules that a program generates, in that program's terms. Such a rule is never edited:
+//! the program would put it back.
+
+use super::fixes::{Case, Remedy};
+use super::traffic::{Network, Port};
+use crate::diagnose::command;
+use crate::netfilter::{Binding, Origin, Owner, Ruling, docker_network};
+use crate::record::{Backend, Hook};
+
+pub fn remedy(owner: Owner, case: &Case) -> Remedy {
+    let (rule, origin) = (case.rule(), case.verdict.origin.as_ref());
+    let generated = |advice: &str| {
+        Remedy::lasting(format!(
+            "{owner} generates this rule and would put it back; {advice}."
+        ))
+    };
+    match (owner, origin) {
+        _ if rule.contains("INVALID") || rule.contains("state invalid") => generated(
+            "conntrack found the packet invalid, so look for an asymmetric route, or set net.netfilter.nf_conntrack_tcp_be_liberal=1",
+        ),
+        (Owner::Ufw, _) => ufw(case),
+        (Owner::Firewalld, _) => firewalld(case),
+        (Owner::Docker, _) => docker(case),
+        (Owner::Fail2ban, Some(Origin::Jail(jail))) => {
+            let address = case.traffic.src;
+            Remedy::lasting(format!("add {address} to that jail's ignoreip if it should never be banned; fail2ban's log says what it did."))
+                .meaning(format!("{address} is banned in the jail {jail}."))
+                .now([command!("fail2ban-client set {} unbanip {}", jail, address)])
+        }
+        (Owner::Fail2ban, _) => generated("unban the address with `fail2ban-client unban`, and add it to ignoreip"),
+        (Owner::Tailscale, _) if rule.contains("ESTABLISHED") || rule.contains("established") => {
+            Remedy::lasting("Tailscale keeps that setting. Leave it on if only the tailnet is to begin connections.")
+                .meaning("That is Tailscale's stateful filter, which lets only replies be forwarded into the tailnet.".to_owned())
+                .now([command!("tailscale set --stateful-filtering=false")])
+        }
+        (Owner::Tailscale, _) => generated("it admits 100.64.0.0/10 only from the tailnet, so renumber, or use `tailscale set --netfilter-mode=nodivert`"),
+        (Owner::Calico, _) if rule.contains(" limit") => {
+            Remedy::lasting("raise or remove the pod's qos.projectcalico.org annotation for that limit.")
+                .meaning("The pod is over its Calico limit of packets a second, or of connections.".to_owned())
+        }
+        (Owner::Calico, _) => generated("check this workload's endpoint and address (calicoctl get workloadendpoint), and the FelixConfiguration"),
+        (Owner::KubeRouter, _) if rule.contains("default-deny") => {
+            Remedy::lasting("see that kube-router runs on this node and keeps up; it lifts this once it has written the pod's rules.")
+                .meaning("With --netpol-default-deny, it rejects the traffic of a pod for which it has no rules yet.".to_owned())
+        }
+        (Owner::KubeProxy, _) => generated("check the Service's ports and its loadBalancerSourceRanges"),
+        (Owner::Kubelet, _) => generated("it guards 127.0.0.0/8, so use an address of the node"),
+        (Owner::WgQuick, _) => generated("the tunnel's address is reachable only through the tunnel, so use another address, or set Table = off and route by hand"),
+        (Owner::Libvirt, _) => generated("change the virtual network's forward mode with `virsh net-edit`"),
+        (Owner::Podman, _) => generated("publish the port, or put both containers on one network"),
+        _ => generated("change its configuration"),
+    }
+}
+
+/// A container's traffic met a policy, and none of the chains of its engine, which would accept it.
+pub fn rules_lost(case: &Case) -> Option<Remedy> {
+    let (verdict, inside) = (case.verdict, case.traffic.inside.as_ref()?);
+    let is_forwarded = case.hook() == Some(Hook::Forward)
+        && verdict.netfilter.at.backend != Some(Backend::Nftables);
+    if verdict.ruling != Ruling::Policy || !is_forwarded || verdict.accepted_by.is_some() {
+        return None;
+    }
+    let has = |prefix| {
+        verdict
+            .crossed
+            .iter()
+            .any(|chain| chain.starts_with(prefix))
+    };
+    let (engine, remedy) = match inside.network {
+        Network::Podman if !has("NETAVARK") && !has("CNI-") => (
+            Owner::Podman,
+            Remedy::lasting("run that after each reload of the firewall.")
+                .now([command!("podman network reload --all")]),
+        ),
+        Network::Docker if !has("DOCKER") => (
+            Owner::Docker,
+            Remedy::lasting(
+                "restart Docker, which restarts its containers too, and do so after each reload of the firewall; and check that \"iptables\" is not false in daemon.json.",
+            ),
+        ),
+        _ => return None,
+    };
+    Some(remedy.meaning(format!(
+        "{engine}'s own rules for {} are missing, as after a firewall is flushed or loaded again.",
+        inside.interface
+    )))
+}
+
+fn bridge_meaning(case: &Case) -> Option<String> {
+    let inside = case.traffic.inside.as_ref()?;
+    let engine = match inside.network {
+        Network::Vpn => return None,
+        Network::Docker => Owner::Docker,
+        Network::Podman => Owner::Podman,
+    };
+    Some(format!(
+        "It came from a container on {engine}'s bridge {}.",
+        inside.interface
+    ))
+}
+
+fn ufw(case: &Case) -> Remedy {
+    let (traffic, path) = (case.traffic, &case.verdict.path);
+    let passed = |part| path.iter().any(|chain| chain.contains(part));
+    if passed("-before-") && !passed("-user-") {
+        return Remedy::lasting(
+            "this comes before ufw's user rules; change it in /etc/ufw/before.rules (before6.rules for IPv6), then run `ufw reload`.",
+        );
+    }
+    let (kind, verb) = match case.hook() {
+        Some(Hook::Input) => ("incoming", command!("ufw prepend allow in")),
+        Some(Hook::Output) => ("outgoing", command!("ufw prepend allow out")),
+        _ => ("routed", command!("ufw route prepend allow")),
+    };
+    let by_default = !passed("-user-");
+    let inside = traffic
+        .inside
+        .as_ref()
+        .filter(|_| by_default)
+        .map(|inside| &inside.interface);
+    let command = match (case.hook(), inside, traffic.port, &traffic.out_interface) {
+        (Some(Hook::Input), _, Some(Port::To(port)), _) if by_default && traffic.is_for_anyone => {
+            command!("ufw allow {}/{}", port, traffic.protocol)
+        }
+        (Some(Hook::Input), Some(inside), Some(Port::To(port)), _) => {
+            command!("ufw allow in on {} to any port {}", inside, port)
+        }
+        (Some(Hook::Forward), Some(inside), _, Some(out)) => {
+            command!("ufw route allow in on {} out on {}", inside, out)
+        }
+        _ => verb.with([traffic.ufw()]),
+    };
+    let meaning = by_default.then(|| format!("ufw denies {kind} traffic by default."));
+    Remedy::lasting("ufw keeps that; `ufw status numbered` lists its rules.")
+        .meaning(
+            meaning
+                .into_iter()
+                .chain(bridge_meaning(case))
+                .reduce(|one, other| format!("{one} {other}")),
+        )
+        .now([command])
+}
+
+fn firewalld(case: &Case) -> Remedy {
+    let (traffic, rule) = (case.traffic, case.rule());
+    if rule.starts_with("fib ") || rule.contains(" fib ") || rule.contains("rpfilter") {
+        return Remedy::lasting(
+            "make the route back to the source use the same interface, or relax IPv6_rpfilter in /etc/firewalld/firewalld.conf.",
+        );
+    }
+    let keep = Remedy::lasting("run `firewall-cmd --runtime-to-permanent`.");
+    let (zone, binding) = match &case.verdict.origin {
+        Some(Origin::Zone(zone, binding)) => (zone, binding),
+        Some(Origin::Policy(policy)) => {
+            return keep
+                .meaning(format!("That is in firewalld's policy {policy}."))
+                .now([command!(
+                    "firewall-cmd --policy={} --add-rich-rule={}",
+                    policy,
+                    traffic.rich_rule()
+                )]);
+        }
+        _ => {
+            return Remedy::lasting(
+                "allow it with firewall-cmd: between zones that takes a policy (--new-policy), within one --add-forward.",
+            );
+        }
+    };
+    let interface = case.journey.interface();
+    let placed = match binding {
+        Binding::Interface => format!("{interface} is in the zone {zone}, which"),
+        Binding::Source => format!("{} is in the zone {zone}, which", traffic.src),
+        Binding::Default => {
+            format!("{interface} is in no zone, so it gets the default zone, {zone}, which")
+        }
+    };
+    if case.hook() == Some(Hook::Forward) {
+        let trust = match &traffic.inside {
+            Some(inside) if *binding != Binding::Source => {
+                command!("--change-interface={}", inside.interface)
+            }
+            _ => command!("--change-source={}", traffic.src),
+        };
+        return Remedy::lasting("that trusts it fully; `firewall-cmd --runtime-to-permanent` keeps it. To allow less, make a policy between the two zones instead (--new-policy).")
+            .meaning(format!("{placed} does not forward it to {}.", case.journey.exit_name()))
+            .now([command!("firewall-cmd --zone=trusted").with([trust])]);
+    }
+    let open = match traffic.port {
+        Some(Port::To(port)) if traffic.is_for_anyone => {
+            command!("--add-port={}/{}", port, traffic.protocol)
+        }
+        _ => command!("--add-rich-rule={}", traffic.rich_rule()),
+    };
+    keep.meaning(format!("{placed} does not allow it."))
+        .now([command!("firewall-cmd --zone={}", zone).with([open])])
+}
+
+fn docker(case: &Case) -> Remedy {
+    let (journey, traffic) = (case.journey, case.traffic);
+    let mut bridges = journey.here().subnets_of(traffic.dst);
+    let network = bridges.find_map(|(link, _)| docker_network(&link.name));
+    let network = network.filter(|_| case.verdict.ruling != Ruling::Policy);
+    let from = traffic.came_from(Network::Docker).and_then(docker_network);
+    match (network, from) {
+        (Some(network), Some(own)) if network == own => {
+            Remedy::lasting("make the network again without enable_icc=false (for the default one, \"icc\" in daemon.json).")
+                .meaning(format!("The containers of Docker's network {network} may not talk to each other."))
+        }
+        (Some(network), Some(own)) => {
+            let connect = |container| command!("docker network connect {} {}", network, container);
+            Remedy::lasting("put both containers on one network where they are defined.")
+                .meaning(format!("Docker keeps its networks apart: the sender is on the network {own}, and {} on {network}.", traffic.dst))
+                .now(journey.event.container.as_ref().map(connect))
+        }
+        (Some(network), None) if case.hook() != Some(Hook::Forward) => {
+            Remedy::lasting(format!("publish the port and use this machine's address, or give the network the option com.docker.network.bridge.trusted_host_interfaces={}.", journey.interface()))
+                .meaning(format!("Docker lets no other machine reach a container of its network {network} by the container's own address."))
+        }
+        _ if case.hook() == Some(Hook::Forward) && case.verdict.netfilter.at.backend != Some(Backend::Nftables) => {
+            Remedy::lasting("add that to DOCKER-USER at boot: Docker leaves that chain alone. From Docker 28, \"ip-forward-no-drop\" in daemon.json keeps the policy open.")
+                .now(case.accept(Some("DOCKER-USER")))
+        }
+        _ => Remedy::lasting("Docker generates this rule and would put it back; publish the port, or put both containers on one network."),
+    }
+}

@@ -1,0 +1,122 @@
+//! Each firewall manager's drop is explained, and mended, in its own terms.
+
+use super::cases::{by_rule, rule};
+use super::record;
+use crate::journey::Journey;
+use crate::netfilter::{Binding, Origin, Ruling, Verdict};
+use crate::record::Cause;
+
+fn dropped(owner: &str, chain: &str, text: &str, change: impl FnOnce(&mut Verdict)) -> Journey {
+    let mut at = rule("", chain, Some(owner).filter(|owner| !owner.is_empty()));
+    at.rule = Some(text.into());
+    by_rule("", Ruling::Drop, at).but(|j| change(j.filter.verdict.as_mut().unwrap()))
+}
+
+fn by(interface: &str, journey: Journey) -> Journey {
+    journey.but(|j| {
+        (j.last.arrived_on, j.event.interface) = (Some(interface.into()), Some(interface.into()))
+    })
+}
+
+#[test]
+fn a_fix_is_in_the_terms_of_the_rules_owner() {
+    let from = |origin| |verdict: &mut Verdict| verdict.origin = Some(origin);
+    let policy = |verdict: &mut Verdict| verdict.ruling = Ruling::Policy;
+    let stateful = "-o tailscale0 -m conntrack ! --ctstate RELATED,ESTABLISHED -j DROP";
+    let cases = [
+        (
+            by("tun0", dropped("ufw", "FORWARD", "", policy)),
+            Cause::FirewallPolicy,
+            "Now: ufw route allow in on tun0 out on eth0\n",
+        ),
+        (
+            by("docker0", dropped("", "FORWARD", "", policy)),
+            Cause::FirewallPolicy,
+            "Docker's own rules for docker0 are missing",
+        ),
+        (
+            by(
+                "tun0",
+                dropped(
+                    "firewalld",
+                    "filter_FWD_public",
+                    "",
+                    from(Origin::Zone("public".into(), Binding::Default)),
+                ),
+            ),
+            Cause::FirewallRule,
+            "--zone=trusted --change-interface=tun0",
+        ),
+        (
+            dropped(
+                "fail2ban",
+                "f2b-named",
+                "",
+                from(Origin::Jail("named".into())),
+            ),
+            Cause::FirewallRule,
+            "set named unbanip 10.244.1.5",
+        ),
+        (
+            dropped("Tailscale", "ts-forward", stateful, |_| {}),
+            Cause::FirewallRule,
+            "--stateful-filtering=false",
+        ),
+        (
+            dropped(
+                "Calico",
+                "cali-po-_a1",
+                "-j DROP",
+                from(Origin::Policy("default.no-dns".into())),
+            ),
+            Cause::NetworkPolicy,
+            "a Deny rule of its policy default.no-dns",
+        ),
+        (
+            dropped(
+                "Calico",
+                "cali-fw-cali1",
+                "--comment \"Drop packets over egress packet rate limit\" -j DROP",
+                |_| {},
+            ),
+            Cause::FirewallRule,
+            "qos.projectcalico.org",
+        ),
+        (
+            dropped(
+                "kube-router",
+                "KUBE-NWPLCY-TAIL",
+                "--comment \"reject pre-netpol (default-deny)\" -j REJECT",
+                |_| {},
+            ),
+            Cause::FirewallRule,
+            "--netpol-default-deny",
+        ),
+    ];
+    for (journey, cause, says) in cases {
+        let event = record(&journey);
+        let text = format!("{}\n{}", event.explanation.unwrap(), event.fix.unwrap());
+        assert!(
+            event.cause == Some(cause) && text.contains(says),
+            "{says:?}: {text}"
+        );
+    }
+}
+
+#[test]
+fn where_two_rulesets_drop_the_fix_opens_both() {
+    let second = dropped("", "guard", "", |_| {}).filter.verdict;
+    let event = record(&dropped("", "FORWARD", "", |verdict| {
+        verdict.also_dropped_by.extend(second);
+        verdict.accepted_by = Some(rule("", "DOCKER-FORWARD", Some("Docker")));
+    }));
+    let (explanation, fix) = (event.explanation.unwrap(), event.fix.unwrap());
+    assert!(
+        explanation.contains("accepted in Docker's chain DOCKER-FORWARD"),
+        "{explanation}"
+    );
+    assert!(
+        fix.contains("-I FORWARD 1") && fix.contains("-I guard 1"),
+        "{fix}"
+    );
+}

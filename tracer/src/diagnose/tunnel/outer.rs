@@ -1,0 +1,211 @@
+//! What became of a tunnel's outer packets, and of what they carry.
+
+use crate::diagnose::{Diagnosis, command};
+use crate::journey::{Activity, Journey, Passage, Tunnel};
+use crate::record::{Trial, VpnKind};
+use crate::tunnels::Discarded;
+
+/// Every path carries a tunnel of this MTU, and IPv6 needs no less.
+const SAFE_MTU: u32 = 1280;
+
+fn went_in(journey: &Journey, tunnel: &Tunnel) -> String {
+    format!(
+        "The {} from {} to {} went into {}",
+        journey.thing(),
+        journey.sender(),
+        journey.destination(),
+        tunnel.title()
+    )
+}
+
+/// The tunnel that it vanished into, if nothing shows that the tunnel works.
+fn suspect(journey: &Journey) -> Option<(&Tunnel, &Activity)> {
+    let tunnel = journey.vanished_into()?;
+    let activity = tunnel.activity.as_ref()?;
+    (activity.given == 0 && journey.context.reach.server.answered == 0)
+        .then_some((tunnel, activity))
+}
+
+fn read_its_log(tunnel: &Tunnel) -> String {
+    match tunnel.program.as_ref().and_then(|it| it.unit.as_ref()) {
+        Some(unit) => format!("read `{}`", command!("journalctl -u {}", unit)),
+        None => format!("read the log of {}", tunnel.runner()),
+    }
+}
+
+pub fn not_read(journey: &Journey) -> Option<Diagnosis> {
+    let tunnel = journey.vanished_into().filter(|it| it.link.is_some())?;
+    let (program, what) = (tunnel.program.as_ref()?, went_in(journey, tunnel));
+    let (name, pid) = (&program.name, program.pid);
+    if program.is_stopped {
+        let diagnosis = Diagnosis::confirmed(format!(
+            "{what}, but {name} (pid {pid}) has been stopped by a signal or a debugger, so nothing goes out."
+        ));
+        return Some(
+            diagnosis
+                .now(command!("kill -CONT {}", pid))
+                .lasting("find out what stopped it."),
+        );
+    }
+    (tunnel.activity.as_ref()?.taken == 0).then(|| {
+        Diagnosis::confirmed(format!("{what}, but {name} (pid {pid}) is not reading from it, so nothing goes out. It is stuck, or still connecting."))
+            .lasting(format!("{}, and restart it if it is stuck.", read_its_log(tunnel)))
+    })
+}
+
+/// A tun device refuses what is no IP packet. The program did accept it, so the keys agree.
+pub fn garbage(journey: &Journey) -> Option<Diagnosis> {
+    let tunnel = journey
+        .tunnel
+        .as_ref()
+        .filter(|it| it.kind == VpnKind::Tun)?;
+    let opening = if journey.discarded() == Some(Discarded::Garbage) {
+        format!("Nothing usable comes out of {}", tunnel.title())
+    } else {
+        let (_, activity) = suspect(journey)?;
+        activity
+            .errors
+            .iter()
+            .find(|(name, _)| name == "rx_dropped")?;
+        format!(
+            "{}, and nothing usable comes out of it",
+            went_in(journey, tunnel)
+        )
+    };
+    let explanation = format!(
+        "{opening}: {} accepts the packets of {}, but what it finds in them is not IP. That happens when only one end uses compression, or when one has a tun device and the other a tap.",
+        tunnel.runner(),
+        tunnel.far_end()
+    );
+    let diagnosis = Diagnosis::likely(explanation)
+        .lasting("give both ends the same compression setting (in OpenVPN `comp-lzo` or `compress`; best, remove it from both) and the same `dev` type, then reconnect.")
+        .next(format!("{}.", read_its_log(tunnel)));
+    Some(diagnosis)
+}
+
+pub fn too_large(journey: &Journey) -> Option<Diagnosis> {
+    let (tunnel, explanation) = match journey.tunnel_if(Passage::Outer) {
+        Some(tunnel) if journey.reason_is(&["FRAG_REASM_TIMEOUT"]) => (
+            tunnel,
+            format!(
+                "Only part of a large outer packet of {} came from {}: the path between them loses fragments, so only small packets cross the tunnel.",
+                tunnel.title(),
+                journey.source()
+            ),
+        ),
+        _ => {
+            let (tunnel, reach) = (journey.vanished_into()?, &journey.context.reach);
+            let size = journey
+                .event
+                .length
+                .filter(|_| reach.smaller.answered > 0 && reach.answered_before == 0)?;
+            let explanation = format!(
+                "{}, and nothing came back. It is {size} bytes, and small ones are answered: the path to {} probably cannot carry it once {} has wrapped it, and loses the fragments.",
+                went_in(journey, tunnel),
+                tunnel.far_end(),
+                tunnel.runner()
+            );
+            (tunnel, explanation)
+        }
+    };
+    let lower = tunnel.link.as_ref().filter(|link| link.mtu > SAFE_MTU);
+    let lower = lower
+        .map(|link| command!("ip link set {} mtu {}", link.name, SAFE_MTU).inside(&tunnel.site));
+    let setting = match tunnel.kind {
+        VpnKind::Wireguard => "`MTU =` in wg-quick's file",
+        VpnKind::Xfrm => "an `mtu` on the routes into it",
+        _ => "in OpenVPN, `tun-mtu` and `mssfix`",
+    };
+    let diagnosis = Diagnosis::likely(explanation)
+        .now(lower)
+        .lasting(format!(
+            "lower the tunnel's MTU at both ends ({setting}); {SAFE_MTU} fits nearly every path."
+        ))
+        .evidence_if("mtu", tunnel.link.as_ref().map(|link| link.mtu));
+    Some(diagnosis)
+}
+
+pub fn silent(journey: &Journey) -> Option<Diagnosis> {
+    let (tunnel, activity) = suspect(journey)?;
+    let (what, runner, peer) = (went_in(journey, tunnel), tunnel.runner(), tunnel.far_end());
+    if let Some((cause, explanation)) = &tunnel.outer_drop {
+        let diagnosis = Diagnosis::confirmed(format!(
+            "{what}, whose own packets are dropped here. {explanation}"
+        ));
+        return Some(diagnosis.lasting(format!("apply the fix of the {cause} finding.")));
+    }
+    let outer = activity.outer.filter(|_| !has_other_reply(journey))?;
+    if outer.sent_bytes == 0 && tunnel.kind == VpnKind::Tun {
+        let explanation = format!(
+            "{what}, but {runner} sent nothing out for it. Probably no peer is connected, or none is known to have that address."
+        );
+        let advice = format!(
+            "connect the peer; for a network behind an OpenVPN client, the server also needs an `iroute`. To see which, {}.",
+            read_its_log(tunnel)
+        );
+        return Some(Diagnosis::likely(explanation).lasting(advice));
+    }
+    // WireGuard acknowledges data only after ten seconds.
+    if outer.received_bytes > 0 || tunnel.kind == VpnKind::Wireguard && !outer.was_called_earlier {
+        return None;
+    }
+    let explanation = format!(
+        "{what}. {runner} sent it on to {peer}, and nothing came back from there, not even a keepalive. Probably the peer is down or its port is blocked on the way; but if it sends no keepalives, the fault may lie behind it."
+    );
+    let diagnosis = Diagnosis::likely(explanation)
+        .lasting(format!("check that {peer} is running at that address, and that the firewalls on the way pass the tunnel's packets both ways."))
+        .next("ping the peer's own tunnel address: if that answers, run dnsdrop trace on the peer.");
+    Some(diagnosis)
+}
+
+/// Keepalives look the same from outside, so this needs a reason to expect more.
+pub fn nothing_usable(journey: &Journey) -> Option<Diagnosis> {
+    let (tunnel, activity) = suspect(journey).filter(|(it, _)| it.kind == VpnKind::Tun)?;
+    activity.outer.filter(|outer| outer.received_bytes > 0)?;
+    if activity.has_ever_given && !is_for_far_end(journey, tunnel) || has_other_reply(journey) {
+        return None;
+    }
+    let explanation = format!(
+        "{}. Packets from {} do arrive, but {} gives nothing out of the tunnel. Probably the two ends disagree on keys, cipher or compression; or those are only keepalives, and the peer's firewall drops what comes through.",
+        went_in(journey, tunnel),
+        tunnel.far_end(),
+        tunnel.runner()
+    );
+    let diagnosis = Diagnosis::likely(explanation)
+        .lasting("give both ends the same keys, cipher, authentication and compression settings.")
+        .next(format!(
+            "{} for decryption errors; if it has none, run dnsdrop trace on the peer.",
+            read_its_log(tunnel)
+        ));
+    Some(diagnosis)
+}
+
+/// Whether it is for the peer's own address in the tunnel.
+fn is_for_far_end(journey: &Journey, tunnel: &Tunnel) -> bool {
+    let (route, far) = (journey.last.route.as_ref(), journey.last.destination);
+    let is_host_route = route
+        .and_then(|route| route.prefix)
+        .is_some_and(|it| it.prefix_len() == it.max_prefix_len());
+    let is_on_link = |far| {
+        tunnel
+            .site
+            .subnets_of(far)
+            .any(|(link, _)| link.name == tunnel.name())
+    };
+    journey.last.way().map(|(_, next)| next) == far
+        && (is_host_route || far.is_some_and(is_on_link))
+}
+
+/// Whether `why` got a reply from the same server in another way.
+fn has_other_reply(journey: &Journey) -> bool {
+    use crate::record::Variation::{Ping, Small, Tcp};
+    let mut replies = journey
+        .experiments
+        .iter()
+        .filter(|it| Trial::is_reply(it.result));
+    replies.any(|it| match it.variation {
+        Tcp(server) | Small(server) => Some(server.ip()) == journey.event.dst,
+        Ping(host) => Some(host) == journey.event.dst,
+        _ => false,
+    })
+}
