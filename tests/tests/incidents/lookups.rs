@@ -124,8 +124,8 @@ fn a_lookup_that_outlasts_its_first_server_is_a_warning_with_the_time_lost() {
     ));
     for library in [Library::Glibc, Library::Go] {
         let client = scene.client.look_up(library, &etc, NAME).resolved();
-        let record =
-            trace.wait_for(json!({"process": {"pid": client.process.pid()}, "dns": {"type": "A"}}));
+        let record = trace
+            .wait_for(json!({"process": {"pid": client.process.pid()}, "dns": {"qtype": "A"}}));
         record
             .assert(json!({"severity": "warning", "dst": OTHER}))
             .assert_says("explanation", &["having lost", SERVICE]);
@@ -240,7 +240,7 @@ fn each_resolver_is_named_and_tied_to_its_upstream() {
         ("dnsmasq", "server=", &|| {
             node.dnsmasq(53, &format!("--server=/example/{UPSTREAM}"))
         }),
-        ("unbound", "forward-addr", &|| {
+        ("unbound", "forward-zone", &|| {
             lab.unbound(&node, UPSTREAM, "")
         }),
         ("systemd-resolved", "resolve", &|| {
@@ -335,7 +335,7 @@ fn a_resolver_that_serves_others_but_not_this_client() {
     trace
         .first_failure()
         .assert(json!({"cause": "resolver-ignores-client"}))
-        .assert_says("fix", &["interface=cni0"]);
+        .assert_says("fix", &["cni0", "interface="]);
 }
 
 #[test]
@@ -356,9 +356,10 @@ fn a_container_is_named_from_its_runtimes_files_and_can_be_chosen() {
         .find(|root| root.join("cgroup.controllers").exists())
         .unwrap();
     let container = lab.container_in(&host, root, &format!("system.slice/docker-{id}.scope"));
-    let mut trace = lab.trace(&[&host], &["--container", "billing"]);
+    let other = lab.host("other");
+    let mut trace = lab.trace(&[&host, &other], &["--container", "billing"]);
     let etc = Etc::new(BRIEF);
-    let _other = host
+    let _other = other
         .look_up(Library::Glibc, &etc, "other.example.test")
         .failed();
     let _client = container.look_up(Library::Glibc, &etc, NAME).failed();

@@ -164,7 +164,8 @@ impl Finding {
             destinations: list(&group.destinations),
             truncated: overflows
                 .into_iter()
-                .filter(|&(_name, overflowed)| overflowed).map(|(name, _overflowed)| name.to_owned())
+                .filter(|(_, overflowed)| *overflowed)
+                .map(|(name, _)| name.to_owned())
                 .collect(),
             explanation: sentences.join(" "),
             between,

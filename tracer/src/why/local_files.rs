@@ -28,7 +28,14 @@ pub fn source(pid: u32, name: &str, library: Library) -> Source {
     } else {
         read("etc/nsswitch.conf", 64 << 10)
     };
-    decide(name, &order, &read("etc/hosts", 4 << 20))
+    let hosts = read("etc/hosts", 4 << 20);
+    // To musl, a name in another letter case is another name.
+    let hosts = if library == Library::Musl {
+        hosts
+    } else {
+        hosts.to_ascii_lowercase()
+    };
+    decide(name, &order, &hosts)
 }
 
 fn uncommented(text: &str) -> impl Iterator<Item = &str> {
@@ -39,6 +46,8 @@ fn uncommented(text: &str) -> impl Iterator<Item = &str> {
 fn decide(name: &str, nsswitch: &str, hosts: &str) -> Source {
     let order = uncommented(nsswitch).find_map(|line| line.trim_start().strip_prefix("hosts:"));
     let order = order.unwrap_or("files dns").trim();
+    let stem = name.trim_end_matches('.').strip_suffix(".local");
+    let is_link_local = stem.is_some_and(|stem| !stem.contains('.'));
     let mut services = order.split_whitespace().peekable();
     while let Some(service) = services.next() {
         let stops = services
@@ -56,14 +65,7 @@ fn decide(name: &str, nsswitch: &str, hosts: &str) -> Source {
                 None => {}
             },
             // It takes names of two labels that end in .local, and denies those that it cannot find.
-            _ if service.starts_with("mdns") && stops
-                && name
-                    .trim_end_matches('.')
-                    .strip_suffix(".local")
-                    .is_some_and(|stem| !stem.contains('.'))
-                => {
-                    break;
-                }
+            _ if service.starts_with("mdns") && stops && is_link_local => break,
             _ => {}
         }
     }
@@ -74,9 +76,7 @@ fn in_hosts(name: &str, hosts: &str) -> Option<Source> {
     let found = uncommented(hosts).zip(1..).filter_map(|(text, line)| {
         let mut words = text.split_whitespace();
         let address: IpAddr = words.next()?.parse().ok()?;
-        words
-            .any(|word| word.eq_ignore_ascii_case(name))
-            .then_some((line, address))
+        words.any(|word| word == name).then_some((line, address))
     });
     let (lines, addresses): (Vec<_>, _) = found.unzip();
     Some(Source::Hosts(*lines.first()?, addresses))
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn the_hosts_line_decides_what_comes_before_dns() {
-        let hosts = "# old\r\n10.0.0.9 db # moved\r\n10.0.0.7\tcache DB\r\n";
+        let hosts = "# old\r\n10.0.0.9 db # moved\r\n10.0.0.7\tcache db\r\n";
         let found = Source::Hosts(2, vec![[10, 0, 0, 9].into(), [10, 0, 0, 7].into()]);
         let (dns, desktop) = (
             Source::Dns { by_resolved: false },

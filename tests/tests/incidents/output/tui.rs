@@ -22,7 +22,7 @@ fn a_live_incident_is_explained_without_a_key_and_can_be_explored() {
     pod.dig(SERVICE, "first.test");
     terminal.expect(&["firewall-rule", "shop/web", "seen 1", "guard/out", "Now "]);
     terminal.press(&["Enter", "Enter"]);
-    terminal.expect(&["dig[", "✗ filter", "NETFILTER_DROP", "EPERM"]);
+    terminal.expect(&["dig in shop/web", "✗ filter", "NETFILTER_DROP", "EPERM"]);
     terminal.press(&["End"]);
     terminal.expect(&["first"]);
     terminal.press(&["4"]);
@@ -120,4 +120,20 @@ fn a_terminal_that_stalls_and_then_hangs_up_leaves_a_whole_file() {
     assert!(!terminal.screen().contains("firewall-rule"));
     drop(terminal);
     wait_until("the summary is written", || file_has(r#""type":"summary""#));
+}
+
+#[test]
+fn one_key_and_a_yes_run_why_for_a_finding() {
+    let lab = Lab::new();
+    let pod = blocked_pod(&lab);
+    let terminal = Terminal::start(&lab.trace_command(&[&pod]));
+    terminal.expect(&["Watching DNS"]);
+    pod.dig(SERVICE, "first.test");
+    terminal.expect(&["firewall-rule", "seen 1 "]);
+    terminal.press(&["w"]);
+    terminal.expect(&["This sends", "first.test", "shop/web"]);
+    terminal.press(&["n", "w", "y"]);
+    terminal.expect(&["╭ Why", "✗ filter"]);
+    terminal.press(&["End"]);
+    terminal.expect(&["Sent "]);
 }

@@ -90,44 +90,52 @@ fn takes_the_local_network(lab: &Lab, site: &Site) {
     site.office.await_dns("192.168.50.10", "");
 }
 
-#[test]
-fn a_packet_misses_its_policy() {
-    let lab = Lab::new();
-    let (site, _dnsmasq) = site(&lab);
-    key_by_hand(&site, BRANCHES);
-    misses_its_policy(&lab, &site);
-}
+/// ESP is a module.
+mod guest {
+    use super::*;
 
-#[test]
-fn a_policy_takes_the_local_network() {
-    let lab = Lab::new();
-    let (site, _dnsmasq) = site(&lab);
-    key_by_hand(&site, ANYWHERE);
-    takes_the_local_network(&lab, &site);
-}
+    #[test]
+    #[ignore = "needs a guest"]
+    fn a_packet_misses_its_policy() {
+        let lab = Lab::new();
+        let (site, _dnsmasq) = site(&lab);
+        key_by_hand(&site, BRANCHES);
+        misses_its_policy(&lab, &site);
+    }
 
-#[test]
-fn the_error_counters_tell_a_wrong_key_from_none() {
-    let lab = Lab::new();
-    let (site, _dnsmasq) = site(&lab);
-    key_by_hand(&site, BRANCHES);
-    site.gateway.sh(&format!(
-        "ip xfrm state deleteall src {LAPTOP}; {}",
-        association(LAPTOP, GATEWAY, '8')
-    ));
-    let mut trace = lab.trace(&[&site.gateway], BRIEFLY);
-    site.office.dig(BRANCH, "api.example.test");
-    let record = trace.wait_for(json!({"type": "timeout"}));
-    record.assert(json!({"cause": "tunnel-mismatch", "vpn": {"kind": "xfrm"}}));
-    record.assert_says("explanation", &["XfrmInStateProtoError", LAPTOP]);
+    #[test]
+    #[ignore = "needs a guest"]
+    fn a_policy_takes_the_local_network() {
+        let lab = Lab::new();
+        let (site, _dnsmasq) = site(&lab);
+        key_by_hand(&site, ANYWHERE);
+        takes_the_local_network(&lab, &site);
+    }
 
-    site.gateway.sh("ip xfrm state flush");
-    site.office.dig("10.9.0.54", "api.example.test");
-    let record = trace.wait_for(json!({"dst": "10.9.0.54"}));
-    record.assert(json!({"cause": "tunnel-down", "confidence": "confirmed"}));
-    record.assert_says("explanation", &["no security association", LAPTOP]);
-    let capture = trace.stop();
-    assert!(!format!("{:?}", capture.records).contains("77777777"));
+    #[test]
+    #[ignore = "needs a guest"]
+    fn the_error_counters_tell_a_wrong_key_from_none() {
+        let lab = Lab::new();
+        let (site, _dnsmasq) = site(&lab);
+        key_by_hand(&site, BRANCHES);
+        site.gateway.sh(&format!(
+            "ip xfrm state deleteall src {LAPTOP}; {}",
+            association(LAPTOP, GATEWAY, '8')
+        ));
+        let mut trace = lab.trace(&[&site.gateway], BRIEFLY);
+        site.office.dig(BRANCH, "api.example.test");
+        let record = trace.wait_for(json!({"type": "timeout"}));
+        record.assert(json!({"cause": "tunnel-mismatch", "vpn": {"kind": "xfrm"}}));
+        record.assert_says("explanation", &["XfrmInStateProtoError", LAPTOP]);
+
+        site.gateway.sh("ip xfrm state flush");
+        site.office.dig("10.9.0.54", "api.example.test");
+        let record = trace.wait_for(json!({"dst": "10.9.0.54"}));
+        record.assert(json!({"cause": "tunnel-down", "confidence": "confirmed"}));
+        record.assert_says("explanation", &["no security association", LAPTOP]);
+        let capture = trace.stop();
+        assert!(!format!("{:?}", capture.records).contains("77777777"));
+    }
 }
 
 mod real {

@@ -71,7 +71,11 @@ fn it_goes_out_and_nothing_comes_back() {
 fn only_one_end_compresses() {
     let lab = Lab::new();
     let site = Site::new(&lab);
-    let _server = openvpn_server(&lab, &site.gateway, "--comp-lzo --ping 1");
+    let _server = openvpn_server(
+        &lab,
+        &site.gateway,
+        &format!("--comp-lzo --ping 1 --remote {LAPTOP}"),
+    );
     let client = openvpn_client(&lab, &site.laptop, GATEWAY, "--ping 1");
     let mut trace = lab.trace(&[&site.laptop], BRIEFLY);
     // The tunnel's own keepalives show it, before anyone has tried anything.

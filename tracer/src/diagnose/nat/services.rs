@@ -36,9 +36,8 @@ pub fn not_translated(journey: &Journey) -> Option<Diagnosis> {
                 && event.dst_pod.is_none()
         }
     };
-    if !is_listed && !(is_cluster_dns && event.src_pod.is_some() && !journey.client.is_resolver)
-        || is_public(asked)
-    {
+    let is_pods_own = is_cluster_dns && event.src_pod.is_some() && !journey.client.is_resolver;
+    if !is_listed && !is_pods_own || is_public(asked) {
         return None;
     }
     let what = format!(

@@ -21,7 +21,7 @@ pub fn disabled(journey: &Journey) -> Option<Diagnosis> {
     let routing = &journey.routing;
     let is_off = routing.forwards == Some(false);
     // It may have been turned on since, or the namespace may be gone.
-    if !is_off && !(named_by_kernel && dst.is_ipv4()) {
+    if !(is_off || named_by_kernel && dst.is_ipv4()) {
         return None;
     }
     let path = match dst {
