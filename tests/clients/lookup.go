@@ -9,7 +9,7 @@ import (
 )
 
 func main() {
-	if found, err := net.LookupHost(os.Args[1]); err != nil {
+	if found, err := net.LookupHost(os.Args[1]); err != nil || len(found) == 0 {
 		fmt.Println(err)
 	} else {
 		fmt.Println(found[0])

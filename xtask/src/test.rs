@@ -43,12 +43,14 @@ enum Step {
     Cluster,
     /// The founding incidents with the arm64 build, in an arm64 guest. Only when named
     Arm64,
+    /// `cargo check` of the plug-in for macOS. Only when named
+    Macos,
 }
 
 impl Args {
     fn wants(&self, step: Step) -> bool {
         match (&self.only[..], &self.filter[..]) {
-            ([], []) => !matches!(step, Step::Real | Step::Cluster | Step::Arm64),
+            ([], []) => !matches!(step, Step::Real | Step::Cluster | Step::Arm64 | Step::Macos),
             ([], _) => matches!(step, Step::Unit | Step::Incidents),
             (only, _) => only.contains(&step),
         }
@@ -93,7 +95,15 @@ pub fn run(args: &Args) -> Result<()> {
             outcomes.step("rustfmt", rustfmt);
             outcomes.step("clippy and check", clippy);
         }
-        if args.only == [Step::Lint] {
+        if args.wants(Step::Macos) {
+            outcomes.step("macOS", check_macos);
+        }
+        if !args.only.is_empty()
+            && args
+                .only
+                .iter()
+                .all(|step| matches!(step, Step::Lint | Step::Macos))
+        {
             return None;
         }
         let built = outcomes.step("build", build);
@@ -170,6 +180,25 @@ fn clippy() -> Result<()> {
         // Nothing is linked, so libFuzzer itself need not be compiled.
         .env("CUSTOM_LIBFUZZER_PATH", "/dev/null")
         .run()
+}
+
+fn check_macos() -> Result<()> {
+    const TARGET: &str = "aarch64-apple-darwin";
+    setup::rust::RustSource::get()?
+        .cargo()
+        .args([
+            "check",
+            "--quiet",
+            "--locked",
+            "-Zbuild-std=std",
+            "--target",
+            TARGET,
+            "--target-dir",
+        ])
+        .arg(target_dir().join("cross"))
+        // Nothing is linked, so the C in some crates, which needs Apple's headers, is not compiled.
+.envs(["CC", "AR"].map(|tool| (format!("{tool}_{TARGET}"), "true")))
+.run()
 }
 
 fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<()> {

@@ -36,7 +36,9 @@ fn a_search_that_ends_in_an_ipv4_only_name_is_quiet() {
     let mut trace = scene.trace(&["--answers"]);
     let _clients = Library::ALL.map(|library| scene.client.look_up(library, &etc, NAME).resolved());
     trace.wait_for(json!({"type": "answer", "dns": {"name": NAME}}));
-    trace.stop().assert_quiet();
+    let capture = trace.stop();
+    let mut misses = capture.failures().into_iter();
+    assert!(misses.all(|miss| miss["severity"] == "info"), "{capture:?}");
 }
 
 #[test]

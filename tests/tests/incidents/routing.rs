@@ -372,3 +372,21 @@ pub mod guest {
         trace.stop().only_failure();
     }
 }
+
+#[test]
+fn policy_routing_is_followed_by_source_and_by_incoming_interface() {
+    for selector in ["from 10.233.64.10", "iif cni0"] {
+        let lab = Lab::new();
+        let node = Node::new(&lab);
+        let (pod, _outside) = (node.pod("shop", "web-0", 10), node.uplink());
+        node.sh(&format!(
+            "ip route add default via 198.51.100.77 table 60; ip rule add {selector} table 60"
+        ));
+        let mut trace = lab.trace(&[&node, &pod], &[]);
+        pod.dig("203.0.113.53", "api.example.test");
+        trace
+            .first_failure()
+            .assert(json!({"cause": "neighbour-unreachable"}))
+            .assert_says("explanation", &["198.51.100.77", selector, "60"]);
+    }
+}

@@ -256,3 +256,39 @@ fn a_tiny_buffer_loses_events_but_counts_them_and_invents_no_timeout() {
         );
     }
 }
+
+#[test]
+fn under_a_budget_gaps_cause_no_timeout_and_drops_are_still_counted() {
+    let lab = Lab::new();
+    let scene = Scene::new(&lab);
+    scene.node.nft("table ip t { chain c { type filter hook prerouting priority -300; ip daddr 10.233.0.99 drop; }; }");
+    let mut trace = scene.trace(&["--budget", "0.01%", "--dns-timeout", "1s"]);
+    let has_gaps = std::sync::atomic::AtomicBool::new(false);
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            let socket = scene.client.udp("0.0.0.0:0");
+            socket.connect((SERVICE, 53)).unwrap();
+            for id in
+                (0..30_000).take_while(|_| !has_gaps.load(std::sync::atomic::Ordering::Relaxed))
+            {
+                socket.send(&dns::query(id, "api.example.test")).unwrap();
+                socket.recv(&mut [0; 512]).unwrap();
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        });
+        trace.wait_where("a gap", |record| {
+            record["share_followed"]
+                .as_f64()
+                .is_some_and(|share| share < 0.9)
+        });
+        has_gaps.store(true, std::sync::atomic::Ordering::Relaxed);
+    });
+    let socket = scene.client.udp("0.0.0.0:0");
+    socket
+        .send_to(&dns::query(1, "a.test"), "10.233.0.99:53")
+        .unwrap();
+    trace
+        .first_failure()
+        .assert(json!({"cause": "firewall-rule"}));
+    trace.stop().only_failure();
+}

@@ -226,7 +226,9 @@ fn advance(scratch: &Scratch, lookup: &mut Lookup, skb: Skb, way: Way) {
     }
     lookup.flags = lookup.flags & !(ARRIVED | QUEUED) | if arriving { ARRIVED } else { 0 };
     if packet.flow.dst != lookup.latest.dst && !lookup.has(MANY_SERVERS) {
-        words::copy(&mut lookup.translated_in, &lookup.last);
+        // Its arrival in the namespace that it now leaves may have been taken for a flooded copy.
+        let translator = if arriving { &lookup.last } else { place };
+        words::copy(&mut lookup.translated_in, translator);
     }
     lookup.mark = skb.mark();
     words::copy(&mut lookup.last, place);

@@ -78,7 +78,8 @@ impl<'a> Plan<'a> {
             names,
             abilities,
         } = kernel::load(&options, node::cookies_work())?;
-        args.filter.check_reasons(&names.reasons)?;
+        args.filter
+            .check_reasons(&Vec::from_iter(names.reasons.known()))?;
         let view = NodeView::new(
             self.node,
             self.pods,

@@ -6,7 +6,7 @@ use wildmatch::WildMatch;
 use super::UsageError;
 use crate::causes::kernel_reasons;
 use crate::causes::manual::cause_ids;
-use crate::kernel::Reasons;
+
 use crate::record::Filter;
 use crate::record::filter::{Flag, Term};
 
@@ -77,13 +77,13 @@ impl FilterArgs {
     }
 
     /// Refuses a reason that neither this kernel nor the manual has.
-    pub fn check_reasons(&self, reasons: &Reasons) -> Result<()> {
+    pub fn check_reasons(&self, reasons: &[&str]) -> Result<()> {
         let is_known = |term: &Term| {
             let name = term.to_string().to_uppercase();
             let glob = WildMatch::new(&name);
             // A subsystem's reasons may come with a module, so the manual vouches for those.
             let mut manual = kernel_reasons::all().map(|(known, _)| known);
-            reasons.known().any(|known| glob.matches(known))
+            reasons.iter().any(|known| glob.matches(known))
                 || manual.any(|known| glob.matches(known) || WildMatch::new(known).matches(&name))
         };
         match self.reason.iter().find(|term| !is_known(term)) {

@@ -1,9 +1,13 @@
 //! The command line: a file per command, each wiring the stages together.
 
+#[cfg(target_os = "linux")]
 mod check;
+#[cfg(target_os = "linux")]
 mod client_args;
 mod completions;
+#[cfg(target_os = "linux")]
 mod demo;
+#[cfg(target_os = "linux")]
 mod engine;
 mod explain;
 mod filter_args;
@@ -14,8 +18,10 @@ mod progress;
 mod read;
 mod report;
 pub(crate) mod session;
+#[cfg(target_os = "linux")]
 pub mod trace;
 mod units;
+#[cfg(target_os = "linux")]
 mod why;
 
 use std::fmt;
@@ -52,18 +58,22 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Look a name up as a pod or a program would, and say why it fails
+    #[cfg(target_os = "linux")]
     Why(Box<why::Args>),
     /// Capture live: what died, whose it was, what killed it and what to change
+    #[cfg(target_os = "linux")]
     Trace(Box<trace::TraceArgs>),
     /// Replay, filter, convert and merge captures
     Read(read::Args),
     /// Group captures into findings, worst first
     Report(report::Args),
     /// Say what this kernel and these privileges let it see
+    #[cfg(target_os = "linux")]
     Check(check::Args),
     /// Say what a cause or a kernel drop reason means, and how to confirm and fix it
     Explain(explain::Args),
     /// Stage real failures in throw-away namespaces, and trace those alone
+    #[cfg(target_os = "linux")]
     Demo(demo::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
@@ -71,23 +81,29 @@ enum Command {
     #[command(hide = true)]
     Man,
     #[command(hide = true, name = crate::why::asker::COMMAND)]
+    #[cfg(target_os = "linux")]
     Asker,
 }
 
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
+            #[cfg(target_os = "linux")]
             Self::Trace(args) => {
                 crate::tui::why::offer(true);
                 trace::run(*args)
             }
+            #[cfg(target_os = "linux")]
             Self::Check(args) => check::run(&args),
             Self::Explain(args) => explain::run(&args),
             Self::Read(args) => read::run(&args),
             Self::Report(args) => report::run(&args),
+            #[cfg(target_os = "linux")]
             Self::Demo(args) => demo::run(args),
             Self::Completions(args) => completions::run(&args),
+            #[cfg(target_os = "linux")]
             Self::Why(args) => why::run(*args),
+            #[cfg(target_os = "linux")]
             Self::Asker => crate::why::asker::serve().map(|()| ExitCode::SUCCESS),
             Self::Man => man::run(),
         }

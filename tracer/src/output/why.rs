@@ -6,9 +6,9 @@ use super::report::markdown::{block, cell, prose};
 use super::text::Ink;
 use super::{ladder, phrases};
 use crate::findings::Finding;
+use crate::findings::answer::{Answer, Verdict};
 use crate::record::{Confidence, Severity};
 use crate::text::{counted, listed, safe};
-use crate::why::answer::{Answer, Verdict};
 
 /// Each thing tried and its result, with repeats folded.
 fn tried(answer: &Answer) -> Vec<(String, String)> {

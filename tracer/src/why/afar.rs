@@ -4,10 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result};
 
-use super::answer::{Answer, Verdict};
 use super::evaluate;
 use super::inquiry::{Inquiry, conclude};
 use super::lookup::Stub;
+use crate::findings::answer::{Answer, Verdict};
 use crate::resolver::ResolvConf;
 
 impl Inquiry<'_> {

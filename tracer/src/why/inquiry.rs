@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::answer::{Answer, Verdict};
 use super::experiments::{self, Plan};
 use super::local_files::{self, Source};
 use super::lookup::{Lookup, Stub};
@@ -18,6 +17,7 @@ use super::{evaluate, notes};
 use crate::describe::{Describer, Supposed, SupposedEnd};
 use crate::diagnose;
 use crate::findings::Findings;
+use crate::findings::answer::{Answer, Verdict};
 use crate::journey::{Journey, Silence};
 use crate::kernel::clock;
 use crate::record::{

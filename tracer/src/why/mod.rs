@@ -1,7 +1,6 @@
 //! `dnsdrop why`: makes one lookup as its client would, traces it, and tries what tells its causes apart.
 
 mod afar;
-pub mod answer;
 pub mod asker;
 mod evaluate;
 mod exchange;

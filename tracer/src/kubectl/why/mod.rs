@@ -23,10 +23,10 @@ use super::login::{Login, ask};
 use super::tracers::{TracerArgs, Tracers};
 use super::{endpoints, interruption};
 use crate::cli::{self, UsageError};
+use crate::findings::answer::{Answer, Verdict};
 use crate::output::text::{Ink, wants_colour};
 use crate::output::{ladder, why};
 use crate::record::{self, capture::json_line};
-use crate::why::answer::{Answer, Verdict};
 
 /// Where DNS is a DaemonSet, every node has an endpoint.
 const MOST_NODES: usize = 16;
