@@ -197,8 +197,8 @@ fn check_macos() -> Result<()> {
         ])
         .arg(target_dir().join("cross"))
         // Nothing is linked, so the C in some crates, which needs Apple's headers, is not compiled.
-.envs(["CC", "AR"].map(|tool| (format!("{tool}_{TARGET}"), "true")))
-.run()
+        .envs(["CC", "AR"].map(|tool| (format!("{tool}_{TARGET}"), "true")))
+        .run()
 }
 
 fn run_tests(args: &Args, built: &Artifacts, outcomes: &mut Outcomes) -> Result<()> {

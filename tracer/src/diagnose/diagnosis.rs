@@ -40,7 +40,13 @@ impl Diagnosis {
         if certain {
             Self::confirmed(explanation)
         } else {
-            Self::likely(format!("Probably: {}", explanation.as_ref()))
+            let text = explanation.as_ref();
+            Self::likely(match text.split_once(' ') {
+                Some((first @ ("A" | "An" | "The"), rest)) => {
+                    format!("Probably {} {rest}", first.to_lowercase())
+                }
+                _ => format!("Probably: {text}"),
+            })
         }
     }
 

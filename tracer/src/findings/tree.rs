@@ -59,6 +59,7 @@ fn may_be_symptom(group: &Group) -> bool {
         NameNotFound,
         FragmentLost,
         TunnelDown,
+        TunnelMismatch,
         WireguardNoHandshake,
         MissingMasquerade,
     ];
@@ -126,6 +127,12 @@ fn explains(root: &Event, symptom: &Event) -> bool {
                 && root.kind == Kind::Drop
                 && root.cause != symptom.cause
                 && (same(root.src, peer) || same(root.dst, peer))
+        }
+        TunnelMismatch => {
+            let is_its_tunnel = same_node && root.netns == symptom.netns && root.vpn == symptom.vpn;
+            is(root, &[TunnelMismatch])
+                && is_its_tunnel
+                && (&root.kind, &symptom.kind) == (&Kind::Drop, &Kind::Timeout)
         }
         MissingMasquerade => is(root, &[IpsecPolicyMissed]) && same_server,
         _ => {

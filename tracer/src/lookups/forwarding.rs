@@ -99,30 +99,33 @@ fn resolver_keys(lookup: &Lookup) -> [u64; 2] {
 
 impl Forwarding {
     /// Notes a reply. If the query had reached a resolver here, that may have asked in turn.
-    pub fn served(&mut self, lookup: &Lookup, question: &Question, succeeded: bool) {
+    /// Returns the key of that query if it got a bad reply, for which this lookup now speaks.
+    pub fn served(&mut self, lookup: &Lookup, question: &Question, succeeded: bool) -> Option<u64> {
         if !lookup.has(ARRIVED) {
-            return;
+            return None;
         }
         for key in resolver_keys(lookup).into_iter().filter(|_| succeeded) {
             self.answered.insert(key, lookup.latest.src.ip());
         }
         let key = key(question, &lookup.last);
         // Answers from its cache must not push out the one that it asked for.
-        if self
+        let sent = *self
             .sent
             .get(key)
-            .is_some_and(|sent| sent.started > lookup.started)
-        {
-            let mut spans = self.served.get(key).copied().unwrap_or_default();
-            spans.rotate_right(1);
-            spans[0] = Served {
-                from: lookup.started,
-                until: lookup.replied,
-                port: lookup.latest.dport,
-                succeeded,
-            };
-            self.served.insert(key, spans);
-        }
+            .filter(|sent| sent.started > lookup.started)?;
+        let mut spans = self.served.get(key).copied().unwrap_or_default();
+        spans.rotate_right(1);
+        spans[0] = Served {
+            from: lookup.started,
+            until: lookup.replied,
+            port: lookup.latest.dport,
+            succeeded,
+        };
+        self.served.insert(key, spans);
+        let is_bad = matches!(sent.upstream.fate, UpstreamFate::Replied(ending, _) if ending != Ending::Answered);
+        let is_for_it =
+            sent.started < lookup.replied && sent.home_port != Some(lookup.latest.dport);
+        (is_bad && is_for_it).then_some(sent.key)
     }
 
     /// Whether this was asked while a resolver in its namespace was serving the same question, and

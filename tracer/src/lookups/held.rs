@@ -146,13 +146,20 @@ impl Held {
 
     /// Takes back the outcome of the lookup with this key.
     pub fn revoke(&mut self, key: u64) -> Option<Outcome> {
-        let (&id, _) = self
-            .entries
-            .iter()
-            .rev()
-            .take(256)
-            .find(|(_, entry)| entry.outcome.lookup.key == key)?;
+        let (&id, _) = self.recent(key)?;
         self.entries.remove(&id).map(|entry| entry.outcome)
+    }
+
+    /// Another record speaks for the lookup with this key.
+    pub fn excuse(&mut self, key: u64) {
+        if let Some((_, entry)) = self.recent(key) {
+            entry.outcome.routine = true;
+        }
+    }
+
+    fn recent(&mut self, key: u64) -> Option<(&u64, &mut Entry)> {
+        let mut latest = self.entries.iter_mut().rev().take(256);
+        latest.find(|(_, entry)| entry.outcome.lookup.key == key)
     }
 
     pub fn release(&mut self, now: u64) -> Vec<Outcome> {

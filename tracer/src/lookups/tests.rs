@@ -133,6 +133,25 @@ fn a_search_that_never_tries_the_bare_name_is_reported_by_it() {
 }
 
 #[test]
+fn the_denials_that_a_busy_forwarder_gets_are_left_to_its_clients() {
+    let mut tracker = tracker(None);
+    for round in 0..20 {
+        let (mut client, mut forwarded) = (
+            ask("a.test", 7, 10 * round),
+            ask("a.test", 53, 10 * round + 1),
+        );
+        (
+            client.lookup.flags,
+            client.lookup.last.netns,
+            forwarded.lookup.home.netns,
+        ) = (ARRIVED, 2, 2);
+        answer(&mut tracker, &forwarded, NXDOMAIN, MS);
+        answer(&mut tracker, &client, NXDOMAIN, 3 * MS);
+    }
+    assert_eq!(failures(&mut tracker).len(), 20);
+}
+
+#[test]
 fn asking_again_is_another_failure() {
     assert_eq!(
         reported(None, &[("a.test", 7, NXDOMAIN), ("a.test", 7, NXDOMAIN)]).len(),

@@ -248,9 +248,8 @@ impl Tracker {
     /// its own clients, may well expect an empty answer.
     fn wants_address(&self, lookup: &Lookup) -> bool {
         let Setup { conf, library } = (self.setup_of)(&lookup.sender);
-        let name = String::from_utf8_lossy(lookup.sender.name.as_bytes());
         library != Some(Library::Tool)
-            && Daemon::named(&name).is_none()
+            && !is_resolver(lookup)
             && conf.is_some_and(|conf| conf.leads_to(lookup.asked.dst.ip(), library))
     }
 
@@ -268,8 +267,12 @@ impl Tracker {
                 .forwarding
                 .sent(lookup, question, UpstreamFate::Unanswered);
         }
-        self.forwarding
-            .served(lookup, question, ending != Ending::Error);
+        if let Some(upstream) = self
+            .forwarding
+            .served(lookup, question, ending != Ending::Error)
+        {
+            self.held.excuse(upstream);
+        }
         let fate = UpstreamFate::Replied(ending, lookup.reply_header);
         self.forwarding.sent(lookup, question, fate);
         if ending.is_final() && !self.waiting_questions[0].is_empty() {
@@ -318,9 +321,10 @@ impl Tracker {
     ) -> bool {
         match ending {
             Ending::Error => is_routine_miss(question),
-            // An iterating resolver meets denials on its way, and tells its client what matters.
+            // A resolver meets denials on its way, and tells its client what matters.
             Ending::Missing => {
                 lookup.reply_header & RECURSION_DESIRED == 0
+                    || is_resolver(lookup)
                     || search.repeats
                     || is_routine_miss(question)
                     || self.follows_empty_answer(lookup, question, now)
@@ -462,4 +466,8 @@ pub struct Dead<'a> {
     pub lookup: Option<&'a Lookup>,
     /// The key of its lookup, if the reply had been counted before it died.
     pub answered: Option<u64>,
+}
+
+fn is_resolver(lookup: &Lookup) -> bool {
+    Daemon::named(&String::from_utf8_lossy(lookup.sender.name.as_bytes())).is_some()
 }

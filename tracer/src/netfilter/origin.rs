@@ -21,7 +21,7 @@ fn is_dispatcher(chain: &str) -> bool {
 }
 
 /// With iptables, firewalld has no table or prefix of its own. Its rules are those under its
-/// dispatching chains, and the reject that ends a built-in chain.
+/// dispatching chains, and the reject that ends a built-in chain; other programs may append more.
 pub fn is_firewalld(stop: &Stop) -> bool {
     let is_own = |chain: &String| {
         is_dispatcher(chain)
@@ -32,9 +32,10 @@ pub fn is_firewalld(stop: &Stop) -> bool {
             || chain.ends_with("_POLICIES_post")
     };
     let ends_base_chain = stop.path.len() == 1
-        && stop
-            .rule
-            .is_some_and(|index| index + 1 == stop.chain.rules.len());
+        && stop.rule.is_some_and(|index| {
+            let mut steps = stop.chain.rules[index].steps.iter();
+            !steps.any(|step| matches!(step.op, Op::Test(_)))
+        });
     stop.path.iter().any(is_own)
         || ends_base_chain && stop.jumps.iter().any(|jump| is_own(&jump.to))
 }

@@ -97,7 +97,9 @@ pub fn route(query: &Query) -> Option<Route> {
         // the reverse-path filter and a forwarding switch give the same errnos.
         return evaluate(query);
     };
-    let matched = ask(query, RTM_F_FIB_MATCH | RTM_F_LOOKUP_TABLE).ok().flatten();
+    let matched = ask(query, RTM_F_FIB_MATCH | RTM_F_LOOKUP_TABLE)
+        .ok()
+        .flatten();
     route.prefix = matched.as_ref().and_then(|matched| matched.prefix);
     route.table = matched.and_then(|matched| matched.table).or(route.table);
     route.rule = routing_rules::matching(query)

@@ -72,7 +72,7 @@ pub fn serve(index: usize, folder: &str) -> Result<()> {
         "--be-node is for the job's own guests"
     );
     Kubelet::sh(&format!(
-        "modprobe virtio_net; sysctl -qw net.ipv4.ip_forward=1
+        "modprobe -a virtio_net nf_conntrack; sysctl -qw net.ipv4.ip_forward=1
          ip addr add {address}/24 dev eth0; ip link set eth0 up; ip route add default via {gateway}
          ip link add flannel.1 address 02:00:00:00:01:{own} type vxlan id 1 local {address} dev eth0 dstport {OVERLAY_PORT} nolearning
          ip addr add 10.233.{own}.0/32 dev flannel.1; ip link set flannel.1 up

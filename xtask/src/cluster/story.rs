@@ -73,12 +73,12 @@ impl Cluster<'_> {
             "namespaces/kube-system/services",
             json!({"metadata": {"name": "kube-dns"}, "spec": spec}),
         );
-        self.plane.sh("kubectl create clusterrolebinding coredns --clusterrole cluster-admin --serviceaccount kube-system:default");
-        let coredns = json!({
+        // This CoreDNS is too old to watch this API server, so it is given the one name.
+let coredns = json!({
             "nodeName": "node-b",
             "tolerations": [{"operator": "Exists"}],
             "containers": [{
-                "command": ["sh", "-c", r"printf '.:53 {\n kubernetes cluster.local\n}\n' >Corefile; exec /coredns"],
+                "command": ["sh", "-c", format!(r"printf '.:53 {{\n hosts {{\n 10.233.0.1 {NAME}\n }}\n}}\n' >Corefile; exec /coredns")],
                 "volumeMounts": [{"name": "coredns", "mountPath": "/coredns"}],
             }],
             "volumes": [{"name": "coredns", "hostPath": {"path": cache().join("k8s/bin/coredns")}}],

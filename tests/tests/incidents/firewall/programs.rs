@@ -245,6 +245,23 @@ fn firewalld_rejects_outside_its_zones_services() {
 }
 
 #[test]
+fn with_iptables_firewalld_owns_its_reject_though_others_append_rules() {
+    let gateway = Gateway::new();
+    let rules = "*filter
+        :FORWARD_ZONES -
+        :FWD_public -
+        -A FORWARD -j FORWARD_ZONES
+        -A FORWARD -j REJECT --reject-with icmp-host-prohibited
+        -A FORWARD -s 10.1.0.0/16 -j ACCEPT
+        -A FORWARD_ZONES -g FWD_public
+        COMMIT";
+    Backend::IptablesLegacy.load(&gateway.router, false, rules);
+    let record = dropped(&mut gateway.trace(&[]), &gateway.client, 4000, SERVER);
+    owned(&record, "firewalld", "FORWARD", "firewall-rule");
+    record.assert_says("explanation", &["default zone, public"]);
+}
+
+#[test]
 fn tailscale_and_wg_quick_guard_their_addresses() {
     let gateway = Gateway::new();
     let rules = "*filter

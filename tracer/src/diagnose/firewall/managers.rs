@@ -181,7 +181,7 @@ fn firewalld(case: &Case) -> Remedy {
             }
             _ => command!("--change-source={}", traffic.src),
         };
-        return Remedy::lasting("that trusts it fully; `firewall-cmd --runtime-to-permanent` keeps it. To allow less, make a policy between the two zones instead (--new-policy).")
+        return Remedy::lasting("that trusts it fully; do the same for the rest of its network, and run `firewall-cmd --runtime-to-permanent`. To allow less, make a policy between the two zones instead (--new-policy).")
             .meaning(format!("{placed} does not forward it to {}.", case.journey.exit_name()))
             .now([command!("firewall-cmd --zone=trusted").with([trust])]);
     }
