@@ -24,7 +24,8 @@ pub const COMMAND: &str = "why-asker";
 /// Who to be, besides the network namespace.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Identity {
-    cgroup: Option<PathBuf>,
+    /// A process whose cgroup it is to join, and where the node's file system is mounted.
+    cgroup: Option<(u32, PathBuf)>,
     credentials: Option<(u32, u32)>,
 }
 
@@ -35,8 +36,7 @@ impl Identity {
         let [cgroup, own_cgroup] = [pid, own].map(|pid| processes::cgroups(pid).pop());
         let cgroup = cgroup.filter(|cgroup| Some(cgroup) != own_cgroup.as_ref());
         Self {
-            cgroup: cgroup
-                .and_then(|path| Some(cgroups::mount(root)?.join(path.strip_prefix('/')?))),
+            cgroup: cgroup.map(|_| (pid, root.into())),
             credentials: processes::credentials(pid)
                 .filter(|ids| Some(*ids) != processes::credentials(own)),
         }
@@ -44,7 +44,7 @@ impl Identity {
 
     /// Says what it could not become.
     fn assume(&self) -> Vec<String> {
-        let join = |cgroup: &PathBuf| fs::write(cgroup.join("cgroup.procs"), "0").err();
+        let join = |(pid, root): &(u32, PathBuf)| join_cgroup(*pid, root).err();
         let switch = |(uid, gid)| {
             let switched = setgroups(&[]).and_then(|()| setgid(Gid::from_raw(gid)));
             switched.and_then(|()| setuid(Uid::from_raw(uid))).err()
@@ -55,6 +55,29 @@ impl Identity {
         ];
         troubles.into_iter().flatten().collect()
     }
+}
+
+fn join_cgroup(pid: u32, mut root: &Path) -> Result<()> {
+    let path = || {
+        processes::cgroups(pid)
+            .pop()
+            .context("the client has ended")
+    };
+    // In a pod, the client's cgroup is outside this one's namespace, and its mount is read-only.
+    if path()?.starts_with("/..") {
+        setns(
+            File::open("/proc/1/ns/cgroup")?,
+            CloneFlags::CLONE_NEWCGROUP,
+        )?;
+        root = Path::new("/proc/1/root");
+    }
+    let mount = cgroups::mount(root).context("cgroup v2 is not mounted")?;
+    Ok(fs::write(
+        mount
+            .join(path()?.trim_start_matches('/'))
+            .join("cgroup.procs"),
+        "0",
+    )?)
 }
 
 /// Reads an identity and then probes from stdin, and writes what each heard, as lines of JSON.

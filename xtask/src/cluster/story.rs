@@ -74,7 +74,7 @@ impl Cluster<'_> {
             json!({"metadata": {"name": "kube-dns"}, "spec": spec}),
         );
         // This CoreDNS is too old to watch this API server, so it is given the one name.
-let coredns = json!({
+        let coredns = json!({
             "nodeName": "node-b",
             "tolerations": [{"operator": "Exists"}],
             "containers": [{
@@ -199,6 +199,7 @@ let coredns = json!({
     fn why(&self, answer: &str, says: &str) {
         let text = self.plug_in(&format!("why {NAME} --in-pod default/web"), says);
         assert!(text.contains(answer) && text.contains(&format!("UDP port {OVERLAY_PORT}")));
+        assert!(!text.contains("were not sent") && !text.contains("was dropped"));
     }
 
     fn cut_overlay_towards(&self, node: &str) {

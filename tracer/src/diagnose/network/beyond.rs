@@ -3,7 +3,7 @@
 use crate::diagnose::{Diagnosis, client, command, nat, route};
 use crate::journey::{IcmpError, Journey, Passage, Silence};
 use crate::lookups::{Ending, Tally};
-use crate::record::{Confidence, Proto, Trial, Tunnel, Variation};
+use crate::record::{Confidence, Proto, TcpFlags, Trial, Tunnel, Variation};
 use crate::text::{some_of, thousands};
 
 fn left(journey: &Journey) -> String {
@@ -65,7 +65,19 @@ pub fn prohibited(journey: &Journey) -> Option<Diagnosis> {
 }
 
 pub fn reply_lost(journey: &Journey) -> Option<Diagnosis> {
-    (journey.silence()? == Silence::ReplyLost).then_some(())?;
+    // A listener discards, with no reason, a SYN that it has already answered.
+    let is_repeated_syn = journey.reason_is(&["NOT_SPECIFIED"])
+        && journey.freed_in(&["tcp_v4_rcv", "tcp_v6_rcv"])
+        && journey
+            .event
+            .tcp
+            .as_ref()
+            .is_some_and(|tcp| tcp.flags == TcpFlags::SYN)
+        && journey
+            .server
+            .as_ref()
+            .is_some_and(|server| server.listening().next().is_some());
+    (is_repeated_syn || journey.silence() == Some(Silence::ReplyLost)).then_some(())?;
     let explanation = format!(
         "{} answered, but the reply left the traced namespaces and never reached {}. Its route back is probably wrong, or filtered.",
         journey.destination(),

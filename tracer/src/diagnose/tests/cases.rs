@@ -12,7 +12,9 @@ use crate::node::tc::Queue;
 use crate::packet::dns::{self, Question};
 use crate::pods::cluster::{Backends, Hindrance, Shortage};
 use crate::record::Cause::*;
-use crate::record::{Cause, Errno, Original, Rcode, Rule, Service, Trial, Variation};
+use crate::record::{
+    Cause, Errno, Original, Rcode, Rule, Service, Tcp, TcpFlags, Trial, Variation,
+};
 use crate::resolver::Library::{Glibc, Musl};
 use crate::resolver::resolved::LinkDns;
 
@@ -469,6 +471,21 @@ fn network(tail: &str) -> Vec<Case> {
             query(tail).silent(Silence::ReplyInPart),
             LostBeyondNode,
             |j| j.silent(Silence::ReplyLost),
+        ),
+        case(
+            LostBeyondNode,
+            "answered, but the reply",
+            query(tail)
+                .dropped_for("NOT_SPECIFIED", "tcp_v4_rcv")
+                .served_by(Some("coredns"))
+                .but(|j| {
+                    j.event.tcp = Some(Tcp {
+                        flags: TcpFlags::SYN,
+                        seq: 1,
+                    })
+                }),
+            Unknown,
+            |j| j.but(|j| j.event.tcp = None),
         ),
         case(
             TcpRefused,

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::record::{Confidence, Event, Kind, Pod, Tunnel};
+use crate::record::{Cause, Confidence, Event, Kind, Pod, Tunnel};
 use crate::tui::nodes::DnsEndpoint;
 
 /// What one node recorded while the lookups were made, answers included.
@@ -228,6 +228,10 @@ fn judge<'a>(
         Kind::Timeout => 2,
     });
     Some(match deepest {
+        // That node discarded a repeat of what it had answered.
+        Some(other) if other.kind == Kind::Drop && other.cause == Some(Cause::LostBeyondNode) => {
+            Judgement::lost(ReplyLostBetween, ReplyDroppedOnClientNode, there, here)
+        }
         Some(other) => match other.kind {
             Kind::Drop if !other.is_dropped_reply() => {
                 Judgement::recorded(QueryDroppedOnServerNode, other)

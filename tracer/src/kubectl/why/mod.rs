@@ -96,10 +96,18 @@ pub async fn run(login: &Login, args: &Args) -> Result<ExitCode> {
         () = interrupted => Err(anyhow!("interrupted")),
     };
     tracers.clean_up().await;
-    let answer = answer?;
+    let mut answer = answer?;
     let recordings: Vec<_> = watches.into_iter().map(Watch::recording).collect();
     let crossings = crossing::crossings(&client, &recordings[0], &recordings[1..], &endpoints);
     let works = answer.verdict == Verdict::Works;
+    // Both ends have just been watched, so advice to do that is spent.
+    for finding in answer.findings.iter_mut().filter(|_| !crossings.is_empty()) {
+        let lines = finding
+            .fix
+            .lines()
+            .filter(|line| !line.contains("run dnsdrop trace on "));
+        finding.fix = lines.collect::<Vec<_>>().join("\n");
+    }
     cli::print(render(&answer, &crossings, args.output)?)?;
     Ok(cli::exit_code(args.fail_on_findings && !works))
 }
