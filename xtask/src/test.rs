@@ -149,7 +149,13 @@ fn install_tools(args: &Args) -> Result<()> {
 
 fn build() -> Result<Artifacts> {
     let mut cargo = release::command("build", Arch::NATIVE)?;
-    artifacts::build(cargo.args(["--workspace", "--bins", "--tests"]))
+    let mut built = artifacts::build(cargo.args(["--workspace", "--bins", "--test", "incidents"]))?;
+    // Optimising the product a second time, with its unit tests, would take minutes.
+    let mut cargo = release::command("test", Arch::NATIVE)?;
+    cargo.args(["--no-run", "--workspace", "--lib", "--bin", "xtask"]);
+    cargo.args(["--config", "profile.release.package.dnsdrop.opt-level=0"]);
+    built.0.extend(artifacts::build(&mut cargo)?.0);
+    Ok(built)
 }
 
 fn rustfmt() -> Result<()> {

@@ -214,6 +214,26 @@ fn an_experiment_shows_that_a_server_which_is_never_asked_would_answer() {
 }
 
 #[test]
+fn rotation_to_a_server_that_denies_the_name_is_sometimes() {
+    let lab = Lab::new();
+    let scene = Scene::new(&lab);
+    let other = scene.node.pod("kube-system", "other", 3);
+    let _ignorant = other.answering("0.0.0.0:53", 3);
+    let etc = Etc::new(&format!(
+        "nameserver {SERVICE}\nnameserver 10.233.64.3\noptions rotate\n"
+    ));
+    let client = scene.client.idle_client(Library::Glibc, &etc);
+    let answer = why(
+        &lab,
+        &[&scene.node, &scene.client, &scene.resolver, &other],
+        &client,
+        NAME,
+    );
+    answer.assert(json!({"verdict": "sometimes"}));
+    first_finding(&answer).assert(json!({"cause": "resolvers-disagree"}));
+}
+
+#[test]
 fn the_verdict_is_that_of_the_clients_own_library_and_files() {
     let lab = Lab::new();
     let mut scene = Scene::new(&lab);

@@ -157,6 +157,8 @@ impl Inquiry<'_> {
             if !has_culprit || !matches!(tried.variation, Variation::Again(_)) {
                 let (mut failure, _) = self.journey_of(*id, stub)?;
                 failure.client = journey.client.clone();
+                // To the tracer it followed an answer, which would excuse it.
+                failure.event.severity = Severity::Error;
                 failure.context.known_at = failure
                     .context
                     .known_at
