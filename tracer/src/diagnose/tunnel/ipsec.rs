@@ -1,7 +1,8 @@
 //! IPsec's policies and keys.
 
-use crate::diagnose::{Diagnosis, command};
+use crate::diagnose::{Command, Diagnosis, command};
 use crate::journey::{Journey, Passage, Silence, Tunnel};
+use crate::node::routes::MAIN_TABLE;
 use crate::node::xfrm::{Action, Policy};
 use crate::record::{Errno, Kind, VpnKind};
 
@@ -131,9 +132,22 @@ fn takes_own_network(journey: &Journey) -> Option<Diagnosis> {
         )
         .inside(&tunnel.site)
     };
+    // strongSwan also routes what it takes, in a table of its own.
+    let route = if tunnel.passage == Passage::WentIn {
+        &journey.last.route
+    } else {
+        &journey.routing.back
+    };
+    let table = route
+        .as_ref()
+        .and_then(|route| route.table)
+        .filter(|&table| table != MAIN_TABLE);
+    let throw = table.map(|table| {
+        command!("ip route add throw {} table {}", network, table).inside(&tunnel.site)
+    });
     let stays = network.contains(&source) && network.contains(&destination);
     let diagnosis = Diagnosis::confirmed(explanation)
-        .now(stays.then(|| pass("in").and(pass("out"))))
+        .now(stays.then(|| throw.into_iter().fold(pass("in").and(pass("out")), Command::and)))
         .lasting(format!("give {network} a pass-through in the IKE daemon (strongSwan: a child with `mode = pass`, or the bypass-lan plug-in)."));
     Some(diagnosis.evidence("policy", policy))
 }
