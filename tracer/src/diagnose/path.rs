@@ -49,7 +49,10 @@ pub fn draw(journey: &Journey, broken: Option<(&Stage, &Cause)>) -> Vec<Step> {
         filter(journey).filter(|_| stage == Some(&Stage::Filter)),
         vpn,
         overlay(journey),
-        network(journey),
+        network(journey).map(|step| match stage {
+            Some(Stage::Tunnel) => step.status(Status::Unseen),
+            _ => step,
+        }),
         server(journey),
         upstream(journey),
     ];

@@ -158,13 +158,7 @@ fn no_address(journey: &Journey) -> Option<Diagnosis> {
 }
 
 fn error(journey: &Journey) -> Option<Diagnosis> {
-    let rcode = journey
-        .event
-        .dns
-        .as_ref()?
-        .rcode
-        .as_ref()
-        .filter(|_| journey.reply() == Some(Ending::Error))?;
+    let rcode = journey.error_code()?;
     let (meaning, advice, next) = match rcode {
         Rcode::ServFail => (
             "it could not get an answer itself",

@@ -116,13 +116,7 @@ fn failed(journey: &Journey) -> Option<Diagnosis> {
 }
 
 fn asked_nobody(journey: &Journey) -> Option<Diagnosis> {
-    let rcode = journey
-        .event
-        .dns
-        .as_ref()?
-        .rcode
-        .as_ref()
-        .filter(|_| journey.reply() == Some(Ending::Error))?;
+    let rcode = journey.error_code()?;
     let daemon = daemon(journey).filter(|_| journey.context.forwarded == Forwarded::ToNobody)?;
     let (why, advice) = match (rcode, daemon) {
         (Rcode::ServFail, Daemon::Unbound) => (

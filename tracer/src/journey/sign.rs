@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::Journey;
 use crate::lookups::Ending;
+use crate::record::Rcode;
 use crate::tunnels::Discarded;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,6 +122,12 @@ impl Journey {
             Sign::Replied { ending, .. } => Some(ending),
             _ => None,
         }
+    }
+
+    /// The code of a reply that was an error.
+    pub fn error_code(&self) -> Option<&Rcode> {
+        let rcode = self.event.dns.as_ref()?.rcode.as_ref();
+        rcode.filter(|_| self.reply() == Some(Ending::Error))
     }
 
     /// It left the node, and nothing at all came back.

@@ -1,6 +1,8 @@
 //! The `w` key: runs `why`, as a process of its own, for the client and name of a record.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, OnceLock};
@@ -81,6 +83,14 @@ impl Proposal {
             .get()
             .ok_or("w works only while tracing real pods and programs")?;
         let proposal = Self::of(event).ok_or("this failure has no name to look up")?;
+        let own = std::fs::metadata("/proc/self/ns/net")
+            .map(|own| own.ino())
+            .ok();
+        if proposal.client.is_none()
+            && event.netns.as_ref().map(|netns| netns.inode.0.into()) != own
+        {
+            return Err("its program has ended, so there is nobody to ask as");
+        }
         match offer.is_local || matches!(proposal.client, Some(("--in-pod", _))) {
             true => Ok(proposal),
             false => Err("from here, w works only for a pod's lookup"),
@@ -130,14 +140,12 @@ impl Proposal {
     }
 
     pub fn question(&self) -> String {
-        let whose = self
-            .client
-            .as_ref()
-            .map(|(flag, value)| format!(" {flag} {value}"));
+        let mut flags = self.arguments();
+        flags.truncate(flags.len() - 2);
         format!(
-            "This sends up to 50 queries and pings. Press y to run: why {}{}",
+            "This sends up to 50 queries and pings. Press y to run: why {} {}",
             self.name,
-            whose.unwrap_or_default()
+            flags.join(" ")
         )
     }
 
@@ -151,7 +159,7 @@ impl Proposal {
         std::thread::spawn(move || {
             let run = std::env::current_exe().and_then(|exe| {
                 let mut command = Command::new(exe);
-                std::os::unix::process::CommandExt::arg0(&mut command, &offer.program);
+                command.arg0(&offer.program);
                 command
                     .arg("why")
                     .args(&offer.flags)

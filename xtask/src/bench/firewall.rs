@@ -65,9 +65,14 @@ pub fn rules(binary: &Path) -> Result<()> {
         ),
         ("kube-proxy, nftables", "nft -f -", nftables(RULES / 6)),
         (
-            "All in one chain, iptables-nft",
+            "All in one NAT chain, iptables-nft",
             "iptables-nft-restore",
             iptables(RULES, 0),
+        ),
+        (
+            "All in the chain that rejects, iptables-nft",
+            "iptables-nft-restore",
+            one_filter_chain(),
         ),
     ] {
         let mut times = answer_times(binary, loader, &rules).with_context(|| name.to_owned())?;
@@ -192,6 +197,22 @@ fn iptables(services: usize, endpoints: usize) -> String {
          -A KUBE-SERVICES -d 10.233.0.3 -p udp -m comment --comment \"kube-system/coredns:dns has no endpoints\" --dport 53 -j REJECT\n\
          COMMIT\n"
     )
+}
+
+/// Every Service is without endpoints, and the one that is asked comes last.
+fn one_filter_chain() -> String {
+    let mut rules =
+        "*filter\n:KUBE-SERVICES -\n-A OUTPUT -m conntrack --ctstate NEW -j KUBE-SERVICES\n"
+            .to_owned();
+    let others =
+        (1..RULES).map(|service| (address(96, service), format!("default/service-{service}")));
+    for (ip, name) in others.chain([("10.233.0.3".into(), "kube-system/coredns".into())]) {
+        let _ = writeln!(
+            rules,
+            "-A KUBE-SERVICES -d {ip} -p udp -m comment --comment \"{name}:dns has no endpoints\" --dport 53 -j REJECT"
+        );
+    }
+    rules + "COMMIT\n"
 }
 
 /// A Service takes an element of a map, and six rules for its two endpoints.

@@ -196,6 +196,8 @@ pub fn footer(frame: &mut Frame, area: Rect, app: &App) {
         (app.pages.len() > 1)
             .then_some(("Esc", "back"))
             .or((!app.query.is_empty()).then_some(("Esc", "clear"))),
+        (app.pace == Pace::Live && matches!(app.page().view, View::Findings | View::Detail(_)))
+            .then_some(("w", "why")),
         Some(("/", "filter")),
         Some(("Space", if app.is_paused() { "resume" } else { "pause" })),
         Some(("e", "export")),
