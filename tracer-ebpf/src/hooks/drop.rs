@@ -173,8 +173,7 @@ fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool) -> bool {
         return true;
     }
     let is_wide = !enabled!(ports_only)
-        && (enabled!(all)
-            || on_vpn
+        && (on_vpn
             || in_tunnel
             || packet.role == Role::WireGuard
             || scope::came_by_vpn(scratch.failure.iif, &scratch.failure.place)
@@ -193,6 +192,8 @@ fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool) -> bool {
         if !scope::is_chatter(packet, is_local) {
             return true;
         }
+    } else if enabled!(all) && !enabled!(ports_only) {
+        return true;
     } else if packet.flow.proto != TCP && packet.role == Role::Other && !enabled!(ports_only) {
         return false;
     }

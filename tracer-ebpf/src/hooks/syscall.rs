@@ -3,7 +3,7 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, fexit};
 use aya_ebpf::programs::{BtfTracePointContext, FExitContext};
-use tracer_common::Metered;
+use tracer_common::{Addr, Metered};
 
 use crate::call::{self, Call, Named};
 use crate::fields::{OpenSocket, Regs, Task, Typed, peek};
@@ -84,6 +84,7 @@ pub fn on_udp6_send(context: FExitContext) -> i32 {
 #[inline(always)]
 fn sent(context: &FExitContext, v6: bool) -> i32 {
     const SOCKADDR_IN: u32 = 16;
+    const SIN6_ADDR: u32 = 8;
     meter::run(Metered::Following, || {
         let result = i64::from(context.arg::<u64>(3) as i32);
         if !call::is_of_note(result) {
@@ -94,7 +95,11 @@ fn sent(context: &FExitContext, v6: bool) -> i32 {
         // The IPv6 function hands what is for IPv4 to the other, whose own hook has run.
         let was_handed_on = || match name {
             0 => socket.peer(true).0.is_v4(),
-            _ => peek::<u32>(message, offset!(message_name_len)) == SOCKADDR_IN,
+            // For a mapped address it passes one of its own, and may have put the first back since.
+            _ => {
+                peek::<u32>(message, offset!(message_name_len)) == SOCKADDR_IN
+                    || peek::<Addr>(name, SIN6_ADDR).is_v4()
+            }
         };
         if !(v6 && was_handed_on()) {
             let call = Call::current(socket, false, Named::At(name));

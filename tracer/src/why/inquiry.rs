@@ -120,8 +120,14 @@ impl Inquiry<'_> {
         // A client that shares its lookups between its servers meets each of them.
         let uses_all =
             stub.library.asks_all_at_once() || stub.conf.rotate && stub.library.takes_options();
+        // If the endpoint that has just answered cannot be asked directly, the others prove nothing either.
+        let is_only_indirect = tried.iter().any(|(_, tried)| {
+            Some(tried.variation) == journey.nat.to.map(Variation::Endpoint)
+                && tried.result != Trial::Answered
+        });
         let is_met = |tried: &Experiment| match tried.variation {
-            Variation::Again(_) | Variation::Endpoint(_) => true,
+            Variation::Again(_) => true,
+            Variation::Endpoint(_) => !is_only_indirect,
             Variation::Nameserver(server) => {
                 uses_all && stub.servers.contains(&server) && tried.result == Trial::Denied
             }
