@@ -13,7 +13,12 @@ const PLACES: &[(&str, &[Series])] = &[
     ("kubelet::guest::pods_are_named_with_the_systemd", &[V6_12]),
     ("nested::guest::", &[V6_1]),
     ("pods::guest::", &[V6_12]),
+    ("ipsec::guest::a_packet_misses", &[V6_1]),
     ("ipsec::guest::", &[V6_12]),
+    ("guest::a_second_peer_takes_the_prefix", &[V6_1]),
+    ("guest::allowed_ips_refuses", &[V6_12]),
+    ("guest::lookups_are_followed_through_geneve", &[V6_12]),
+    ("guest::the_conntrack_table_is_full", &[V6_1]),
     ("guest::the_neighbour_table_is_full", &[V6_1]),
     // A sample of those that also run on the build machine.
     ("drops::a_query_dropped_after_dnat", &[V6_12]),

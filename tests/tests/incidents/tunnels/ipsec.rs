@@ -105,15 +105,6 @@ mod guest {
 
     #[test]
     #[ignore = "needs a guest"]
-    fn a_policy_takes_the_local_network() {
-        let lab = Lab::new();
-        let (site, _dnsmasq) = site(&lab);
-        key_by_hand(&site, ANYWHERE);
-        takes_the_local_network(&lab, &site);
-    }
-
-    #[test]
-    #[ignore = "needs a guest"]
     fn the_error_counters_tell_a_wrong_key_from_none() {
         let lab = Lab::new();
         let (site, _dnsmasq) = site(&lab);

@@ -31,8 +31,11 @@ pub fn gather(view: &NodeView, draft: &Draft, journey: &Journey, crossed: &[Insp
         nat.targets = flow.and_then(ask);
     }
     if nat.to.is_some() || journey.dropped().is_some() {
-        nat.ipvs_servers =
-            service.and_then(|service| place.inside(|| ipvs::usable_servers(proto, service)));
+        // With no server to translate it to, IPVS drops it where it is.
+        let places = || crossed.last().into_iter().chain([&place]);
+        nat.ipvs_servers = service.and_then(|service| {
+            places().find_map(|place| place.inside(|| ipvs::usable_servers(proto, service)))
+        });
     }
     let from = match (journey.silence(), journey.dropped()) {
         (Some(Silence::UnexpectedSource(from)), _) => Some(from),

@@ -41,9 +41,15 @@ pub fn gather(
     let went_in = || {
         let routed = journey.last.way().map(|(link, _)| link.name.as_str());
         let is_refused = journey.dropped().is_some_and(|it| it.wireguard_refused);
+        // What a tunnel discards as it goes down has lost its route.
+        let holder = journey
+            .dropped()
+            .filter(|it| !it.arrived)
+            .and_then(|it| it.device.as_deref());
         let name = event
             .out_interface
             .as_deref()
+            .or(holder)
             .or(routed)
             .filter(|_| !is_refused)?;
         by_link(site, crossed.last()?, name, Passage::WentIn)
