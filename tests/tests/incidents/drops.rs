@@ -190,6 +190,8 @@ fn both_buffers_give_the_same_records_and_read_gives_them_back() {
             let mut value = record.0.clone();
             value["time"].take();
             value["dns"]["latency_ms"].take();
+            // The reply's step has its latency too.
+            value["path"].as_array_mut().unwrap().pop();
             value
         };
         capture.failures().iter().map(strip).collect()
