@@ -73,13 +73,9 @@ pub fn run(args: &Args) -> Result<()> {
 /// Runs the founding incidents, or those that `filter` names, with the arm64 build under an arm64
 /// kernel. `native` only gives the tests' names.
 pub fn run_arm64(native: &Suite) -> Result<()> {
-    let usual = ["founding::".to_owned()];
-    let filter = if native.filter.is_empty() {
-        &usual
-    } else {
-        native.filter
-    };
-    let names = artifacts::list_tests(native.tests, filter)?;
+    let mut names = artifacts::list_tests(native.tests, native.filter)?;
+    // The guest has no Kubernetes for its architecture, so `kubernetes::founding` is left out.
+    names.retain(|name| !native.filter.is_empty() || name.starts_with("founding::"));
     let mut cargo = release::command("build", Arch::Arm64)?;
     let built = artifacts::build(cargo.args([
         "--package",
