@@ -38,7 +38,8 @@ fn healthy_lookups_over_udp_and_tcp_while_tcpdump_runs() {
         client.spawn("tcpdump -Z root -ni eth0 -w /dev/null 2>&1"),
     ];
     wait_until("tcpdump listens", || {
-        client.sh("cat /proc/net/packet").lines().count() > 1
+        let listens = |host: &Host| host.sh("cat /proc/net/packet").contains(" 0003 ");
+        listens(&client) && listens(&node)
     });
     for asker in [&client, &*node] {
         for (server, options) in [

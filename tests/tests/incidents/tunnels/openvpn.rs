@@ -101,7 +101,7 @@ fn the_ends_have_different_ciphers() {
     let _server = openvpn_server(
         &lab,
         &site.gateway,
-        &format!("--cipher AES-128-CBC --ping 1 --remote {LAPTOP}"),
+        &format!("--cipher AES-128-CBC --auth SHA256 --ping 1 --remote {LAPTOP}"),
     );
     let _client = openvpn_client(&lab, &site.laptop, GATEWAY, "");
     let mut trace = lab.trace(&[&site.laptop], BRIEFLY);
