@@ -80,6 +80,17 @@ impl Record {
         node.sh(command.unwrap_or_else(|| panic!("no command to apply: {self:?}")));
     }
 
+    /// The first step of that name in its path.
+    #[track_caller]
+    pub fn step(&self, name: &str) -> Self {
+        let mut path = self["path"].as_array().expect("it has a path").iter();
+        let step = path.find(|step| step["step"] == name);
+        Self(
+            step.unwrap_or_else(|| panic!("no {name} in {self:?}"))
+                .clone(),
+        )
+    }
+
     pub fn count(&self) -> u64 {
         self["count"].as_u64().expect("every failure has a count")
     }
@@ -251,6 +262,15 @@ impl Capture {
             .last()
             .filter(|record| record["type"] == "summary")
             .expect("the last record is the summary")
+    }
+
+    #[track_caller]
+    pub fn last_stats(&self) -> &Record {
+        let stats = self
+            .records
+            .iter()
+            .rfind(|record| record["type"] == "stats");
+        stats.expect("a run ends with its stats")
     }
 
     /// The one failure that there must be.

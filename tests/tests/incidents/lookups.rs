@@ -16,16 +16,6 @@ fn with_other(lab: &Lab, scene: &Scene) -> (Host, Trace) {
     (other, trace)
 }
 
-#[track_caller]
-fn step(record: &Record, name: &str) -> Record {
-    let mut path = record["path"].as_array().expect("it has a path").iter();
-    Record(
-        path.find(|step| step["step"] == name)
-            .unwrap_or_else(|| panic!("no {name} in {record:?}"))
-            .clone(),
-    )
-}
-
 #[test]
 fn a_search_that_ends_in_an_ipv4_only_name_is_quiet() {
     let lab = Lab::new();
@@ -54,7 +44,9 @@ fn each_library_is_told_apart_when_resolv_conf_names_no_server() {
         record
             .assert_says("explanation", &["no nameserver line", "shop/web-0"])
             .assert_says("fix", &["dnsPolicy"]);
-        step(&record, "client").assert(json!({"status": "broken", "library": library.id()}));
+        record
+            .step("client")
+            .assert(json!({"status": "broken", "library": library.id()}));
     }
 }
 
@@ -278,8 +270,9 @@ fn each_resolver_is_named_and_tied_to_its_upstream() {
         record
             .assert_says("explanation", &[name, UPSTREAM, "SERVFAIL"])
             .assert_says("fix", &[setting]);
-        step(&record, "server").assert(json!({"status": "ok"}));
-        step(&record, "upstream")
+        record.step("server").assert(json!({"status": "ok"}));
+        record
+            .step("upstream")
             .assert(json!({"status": "broken", "server": format!("{UPSTREAM}:53")}));
     }
 }

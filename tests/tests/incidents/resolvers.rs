@@ -172,11 +172,7 @@ fn replies_level_off_while_queries_rise() {
         .unwrap();
     assert!((70..=130).contains(&level), "{record:?}");
     let capture = trace.stop();
-    let stats = capture
-        .records
-        .iter()
-        .rfind(|record| record["type"] == "stats")
-        .unwrap();
+    let stats = capture.last_stats();
     assert_eq!(stats["resolvers"][0]["address"], "198.51.100.254:53");
     assert!(
         stats["resolvers"][0]["latency_ms"]["p99"].is_number()

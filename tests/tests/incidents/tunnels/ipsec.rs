@@ -64,11 +64,7 @@ fn misses_its_policy(lab: &Lab, site: &Site) {
     record.assert_says("explanation", &["192.168.51.1", OFFICES]);
 
     let capture = trace.stop();
-    let stats = capture
-        .records
-        .iter()
-        .rfind(|record| record["type"] == "stats")
-        .unwrap();
+    let stats = capture.last_stats();
     let peer = &stats["tunnels"][0]["peers"][0];
     assert_eq!(peer["allowed"], json!([BRANCHES]), "{stats:?}");
     assert!(

@@ -147,16 +147,11 @@ fn a_working_tunnel_is_not_blamed_for_what_lies_behind_it() {
     site.laptop.dig(OFFICE, "api.example.test");
     let record = trace.first_failure();
     record.assert(json!({"cause": "lost-beyond-node"}));
-    let mut path = record["path"].as_array().unwrap().iter();
-    let step = path.find(|step| step["step"] == "tunnel").unwrap();
+    let step = record.step("tunnel");
     assert_eq!(step["status"], "ok", "{record:?}");
 
     let capture = trace.stop();
-    let stats = capture
-        .records
-        .iter()
-        .rfind(|record| record["type"] == "stats")
-        .unwrap();
+    let stats = capture.last_stats();
     let tunnel = Record(stats["tunnels"][0].clone());
     tunnel.assert(json!({"interface": "tun0", "program": {"name": "openvpn"}, "ports": [1194], "failures": 1, "peer_count": 1}));
     let peer = Record(tunnel["peers"][0].clone());
