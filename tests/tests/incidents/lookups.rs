@@ -357,9 +357,32 @@ fn a_container_is_named_from_its_runtimes_files_and_can_be_chosen() {
     let _other = other
         .look_up(Library::Glibc, &etc, "other.example.test")
         .failed();
-    let _client = container.look_up(Library::Glibc, &etc, NAME).failed();
+    let client = container.look_up(Library::Glibc, &etc, NAME).failed();
     let record = trace.first_failure();
     record
         .assert(json!({"container": {"name": "billing"}, "dns": {"name": NAME}}))
         .assert_says("fix", &["--dns"]);
+
+    // Each starts in the other namespace, and must send from the container's.
+    let pid = client.process.pid().to_string();
+    for chosen in [["--in-container", "billing"], ["--pid", &pid]] {
+        let command = |name| {
+            let mut command = other.command(binary());
+            command
+                .arg(name)
+                .args(lab.trace_command(&[&host]).get_args().skip(1));
+            command.args(chosen).args(["-o", "json"]);
+            command
+        };
+        Trace::start(command("trace").args(["--", "dig", "+tries=1", "@127.0.0.1", NAME]))
+            .first_failure()
+            .assert(json!({"netns": {"name": host.netns}, "dns": {"name": NAME}}));
+        let answer = command("why").arg("bücher.example").output().unwrap();
+        let answer = Record(serde_json::from_slice(&answer.stdout).unwrap());
+        answer.assert(json!({"name": "xn--bcher-kva.example", "verdict": "fails"}));
+        assert_eq!(
+            answer["findings"][0]["sample"]["container"]["name"], "billing",
+            "{answer:?}"
+        );
+    }
 }
