@@ -46,7 +46,8 @@ struct Sighting {
     client_ports: [Option<u16>; 2],
     ends: [Option<IpAddr>; 4],
     /// The lookup's own key, and its server's.
-    keys: [Option<u64>; 2],
+    own_key: u64,
+    server_key: Option<u64>,
     count: u64,
     /// How many of its events no deeper record has explained. Only a timeout has a share.
     unexplained: u64,
@@ -86,7 +87,7 @@ impl Joins {
         self.several |= self.sightings.back().is_some_and(|last| last.run != run);
         let is_drop = new.depth == Depth::Dropped;
         let mut joined = Vec::new();
-        for (key, exact) in new.keys.into_iter().zip([true, false]) {
+        for (key, exact) in new.sought_keys().into_iter().zip([true, false]) {
             for drops in [true, false] {
                 // Within one run, the only join is of a drop with the timeout written before it.
                 let wanted = if self.several {
@@ -115,7 +116,7 @@ impl Joins {
         if is_drop && self.is_live {
             return joined;
         }
-        for key in new.keys.into_iter().flatten() {
+        for key in new.keys() {
             self.index
                 .entry((key, is_drop))
                 .or_default()
@@ -133,11 +134,7 @@ impl Joins {
         {
             surplus = surplus.saturating_sub(1);
             self.base += 1;
-            for key in old
-                .keys
-                .into_iter()
-                .flatten()
-                .map(|key| (key, old.depth == Depth::Dropped))
+            for key in old.keys().map(|key| (key, old.depth == Depth::Dropped))
             {
                 if self
                     .index
@@ -195,12 +192,30 @@ impl Sighting {
                 event.original.map(|o| o.src),
                 event.original.map(|o| o.dst),
             ],
-            keys: [Some(own), server.map(|server| hash((&event.proto, server)))],
+            own_key: own,
+server_key: server.map(|server| hash((&event.proto, server))),
             count: event.count,
             unexplained: event.count,
             share: (event.kind == Kind::Timeout).then(|| Arc::new(Share::of(run, event))),
             spent: Vec::new(),
         })
+    }
+
+    /// Whether it may be joined to a record with which it shares only a server.
+    fn is_vague(&self) -> bool {
+        self.is_folded || self.is_syn_ack
+    }
+
+    /// What it is listed under. The vague ones have a second list, under their server's key inverted.
+    fn keys(&self) -> impl Iterator<Item = u64> + use<> {
+        let vague = self.server_key.filter(|_| self.is_vague()).map(|key| !key);
+        [Some(self.own_key), self.server_key, vague].into_iter().flatten()
+    }
+
+    /// Where records of the same lookup may be listed.
+    fn sought_keys(&self) -> [Option<u64>; 2] {
+        let by_server = |key: u64| if self.is_vague() { key } else { !key };
+        [Some(self.own_key), self.server_key.map(by_server)]
     }
 
     /// `self` came first. They share the lookup's own key if `exact`, else only its server.

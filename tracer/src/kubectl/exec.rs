@@ -1,28 +1,26 @@
 //! Runs one `dnsdrop` command in a pod, under its [agent](super::protocol).
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use futures_util::{FutureExt, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::Api;
-use kube::api::AttachParams;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::sync::watch;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{MissedTickBehavior, interval};
 
+use super::channels::{self, Heard};
 use super::clock::Clock;
 use super::login::ask;
 use super::protocol::*;
-use super::tracers::CONTAINER;
 use super::trouble::{Trouble, quote};
 use crate::record::capture::STATUS_PREFIX;
 
 /// A node that has said nothing for this long is shown as slow.
 const SLOW: Duration = Duration::from_secs(10);
-const PIPE_BYTES: usize = 16 << 10;
-/// Of a record, and of a status line. A longer line is cut, and so reads as damaged.
-const LONGEST_LINE: usize = 256 << 10;
+const UNSENT_LINES: usize = 32;
 
 #[derive(Debug)]
 pub enum Output {
@@ -69,23 +67,14 @@ pub async fn run(
     mut stop: watch::Receiver<bool>,
     mut output: impl AsyncFnMut(Output),
 ) -> Result<Exit, Trouble> {
-    let params = AttachParams::default()
-        .container(CONTAINER)
-        .stdin(true)
-        .max_stdout_buf_size(PIPE_BYTES);
-    let command = ["dnsdrop", AGENT]
-        .into_iter()
-        .chain(words.iter().map(String::as_str));
-    let mut process = ask(&format!("exec in {pod}"), pods.exec(pod, command, &params)).await?;
-    let (Some(mut stdin), Some(stdout), Some(stderr), Some(status)) = (
-        process.stdin(),
-        process.stdout(),
-        process.stderr(),
-        process.take_status(),
-    ) else {
-        unreachable!("all four were asked for");
-    };
-    let (mut stdout, mut stderr) = (Lines::new(stdout), Lines::new(stderr));
+    let command = [&["dnsdrop".into(), AGENT.into()], words].concat();
+    let opened = channels::open(pods, pod, command);
+    let (stdin, heard) = ask(&format!("exec in {pod}"), opened).await?;
+    let (say, mut to_say) = mpsc::channel(UNSENT_LINES);
+    // The queue fills only if the connection has long been stuck, which the silence shows.
+    let say = |line| drop(say.try_send(line));
+    let to_say = stream::poll_fn(|context| to_say.poll_recv(context));
+    let (mut speaking, mut heard) = (pin!(to_say.map(Ok).forward(stdin).fuse()), pin!(heard));
     let mut pings = interval(PING_INTERVAL);
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut clock, mut error) = (Clock::default(), None);
@@ -93,25 +82,38 @@ pub async fn run(
     // Counted in ticks, so that the time for which we were held up is not laid to the node.
     let mut silence = Duration::ZERO;
     let began = Instant::now();
-    while stdout.is_open || stderr.is_open {
-        let mut to_say = None;
+    loop {
         tokio::select! {
-            // The clock's line comes before the first record.
             biased;
+            _ = &mut speaking => {}
             _ = pings.tick() => {
                 silence = began.elapsed().min(silence + PING_INTERVAL);
-                to_say = (is_ready && !is_stopping).then(ping);
+                if is_ready && !is_stopping {
+                    say(ping());
+                }
             }
             () = until_set(&mut stop), if !is_stopping => {
                 is_stopping = true;
-                to_say = Some(format!("{STOP}\n"));
+                say(format!("{STOP}\n"));
             }
-            lines = stderr.read(), if stderr.is_open => {
+            Some(heard) = heard.next() => {
                 silence = Duration::ZERO;
-                for line in String::from_utf8_lossy(&lines).lines() {
+                let stderr = match heard {
+                    Heard::Stderr(lines) => lines,
+                    Heard::Stdout(lines) if lines.is_empty() => lines,
+                    Heard::Stdout(lines) => {
+                        output(Output::Stdout(lines)).await;
+                        Vec::new()
+                    }
+                    Heard::End(status) => return exit_code(status).map(|code| Exit { code, error }),
+                };
+                for line in String::from_utf8_lossy(&stderr).lines() {
                     let ahead = clock.ahead;
                     match Said::parse(line) {
-                        Said::Ready if !is_ready => (is_ready, to_say) = (true, Some(ping())),
+                        Said::Ready if !is_ready => {
+                            is_ready = true;
+                            say(ping());
+                        }
                         Said::Pong(sent, theirs) => clock.observe(sent, theirs, Timestamp::now()),
                         Said::Warning(text) => output(Output::Warning(quote(text))).await,
                         Said::Error(text) => error = Some(text.to_owned()),
@@ -122,16 +124,6 @@ pub async fn run(
                     }
                 }
             }
-            lines = stdout.read(), if stdout.is_open => {
-                silence = Duration::ZERO;
-                if !lines.is_empty() {
-                    output(Output::Stdout(lines)).await;
-                }
-            }
-        }
-        if let Some(line) = to_say {
-            // The pipe fills only if the connection has long been stuck, which the silence shows.
-            let _ = timeout(Duration::ZERO, stdin.write_all(line.as_bytes())).await;
         }
         if silence >= LONGEST_SILENCE {
             return Err(Trouble::passing(format!(
@@ -144,10 +136,6 @@ pub async fn run(
             output(Output::Slow(is_slow)).await;
         }
     }
-    Ok(Exit {
-        code: exit_code(status.await)?,
-        error,
-    })
 }
 
 pub async fn until_set(stop: &mut watch::Receiver<bool>) {
@@ -185,8 +173,8 @@ impl<'a> Said<'a> {
     }
 }
 
-fn exit_code(status: Option<Status>) -> Result<u8, Trouble> {
-    let status = status.ok_or_else(|| Trouble::passing("the connection to it was lost".into()))?;
+fn exit_code(status: Option<Box<Status>>) -> Result<u8, Trouble> {
+ let status = *status.ok_or_else(|| Trouble::passing("the connection to it was lost".into()))?;
     if status.status.as_deref() == Some("Success") {
         return Ok(0);
     }
@@ -198,52 +186,4 @@ fn exit_code(status: Option<Status>) -> Result<u8, Trouble> {
             let said = quote(&status.message.unwrap_or_default());
             Trouble::passing(format!("cannot run dnsdrop in its pod: {said}"))
         })
-}
-
-/// Reads whole lines, in bounded memory.
-struct Lines<R> {
-    reader: R,
-    partial: Vec<u8>,
-    is_open: bool,
-}
-
-impl<R: AsyncRead + Unpin> Lines<R> {
-    fn new(reader: R) -> Self {
-        Self {
-            reader,
-            partial: Vec::new(),
-            is_open: true,
-        }
-    }
-
-    /// Those that one read completes, which may be none. It can be cancelled without loss.
-    async fn read(&mut self) -> Vec<u8> {
-        let old = self.partial.len();
-        self.partial.reserve(PIPE_BYTES);
-        if !matches!(self.reader.read_buf(&mut self.partial).await, Ok(1..)) {
-            self.is_open = false;
-            return std::mem::take(&mut self.partial);
-        }
-        let Some(last) = memchr::memrchr(b'\n', &self.partial[old..]) else {
-            self.partial.truncate(LONGEST_LINE);
-            return Vec::new();
-        };
-        self.partial.drain(..=old + last).as_slice().to_vec()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn an_endless_line_is_cut_and_the_next_is_whole() {
-        let endless = tokio::io::repeat(b'x').take(20 << 20);
-        let mut lines = Lines::new(endless.chain(&b"\nnext\nlast"[..]));
-        let mut all = Vec::new();
-        while lines.is_open {
-            all.extend(lines.read().await);
-        }
-        assert_eq!(&all[LONGEST_LINE..], b"\nnext\nlast");
-    }
 }

@@ -5,6 +5,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod agent;
+mod channels;
 mod check;
 mod clock;
 mod decode;

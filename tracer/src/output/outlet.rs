@@ -9,6 +9,9 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+/// Waking the thread costs more than writing a record, so it is woken for this much.
+const BATCH_BYTES: usize = 32 << 10;
+
 /// A bounded queue, and a thread that empties it into a file.
 pub struct Outlet {
     shared: Arc<Shared>,
@@ -31,6 +34,23 @@ struct State {
     closed: bool,
 }
 
+impl State {
+    /// A pipe takes `PIPE_BUF` bytes whole or not at all, so joining that much keeps the count exact.
+    fn add(&mut self, chunk: Vec<u8>, weight: u64) {
+        self.bytes += chunk.len();
+        match self.queue.back_mut().zip(self.weights.back_mut()) {
+            Some((last, sum)) if last.len() + chunk.len() <= libc::PIPE_BUF => {
+                last.extend(chunk);
+                *sum += weight;
+            }
+            _ => {
+                self.queue.push_back(chunk);
+                self.weights.push_back(weight);
+            }
+        }
+    }
+}
+
 impl Outlet {
     /// Takes its own descriptor: a thread stuck while it held the lock of `io::stdout` would stop
     /// the process from exiting.
@@ -48,20 +68,27 @@ impl Outlet {
     }
 
     /// Queues `chunk`, which stands for `weight` of whatever the caller counts, if there is room.
+    /// A little may wait there until [`Self::flush`].
     pub fn offer(&self, chunk: Vec<u8>, weight: u64) -> bool {
-        let room = self.shared.lock().bytes < self.capacity;
-        if room {
-            self.push(chunk, weight);
+        let mut state = self.shared.lock();
+        let before = state.bytes;
+        if before < self.capacity {
+            state.add(chunk, weight);
         }
-        room
+        if before < BATCH_BYTES && state.bytes >= BATCH_BYTES.min(self.capacity) {
+            self.flush();
+        }
+        before < self.capacity
     }
 
     /// Queues `chunk` even if the queue is full: for last words.
     pub fn push(&self, chunk: Vec<u8>, weight: u64) {
-        let mut state = self.shared.lock();
-        state.bytes += chunk.len();
-        state.weights.push_back(weight);
-        state.queue.push_back(chunk);
+        self.shared.lock().add(chunk, weight);
+        self.flush();
+    }
+
+    /// Has all that is queued written, without waiting for that.
+    pub fn flush(&self) {
         self.shared.changed.notify_all();
     }
 
@@ -78,6 +105,7 @@ impl Outlet {
     /// Waits until all is written, or the reader has taken nothing for `patience`. Returns the
     /// weight of what is left, if anything is.
     pub fn drain(&self, patience: Duration) -> Option<u64> {
+        self.flush();
         let mut state = self.shared.lock();
         while !state.weights.is_empty() && state.error.is_none() {
             let (next, wait) = self
