@@ -198,8 +198,7 @@ impl Packet {
         }
     }
 
-    /// Inlined, since every packet comes here, and with return thunks a call costs as much as the parse.
-    #[inline(always)]
+    #[inline(never)]
     fn layer(&mut self, at: u32) -> bool {
         let available = (self.payload.len as u32).saturating_sub(at);
         if available < 20 {
@@ -270,7 +269,7 @@ impl Packet {
     }
 
     /// The slow way to the transport header: past IPv4 options or IPv6 extension headers.
-    #[inline(never)]
+    #[inline(always)]
     fn skip_options(&mut self, mut header: u32) -> u32 {
         const FRAGMENT: u8 = 44;
         for _ in 0..=EXTENSION_HEADERS {

@@ -40,7 +40,7 @@ fn is_among_first_files(file: File) -> bool {
 }
 
 /// Describes the running process.
-#[inline(always)]
+#[inline(never)]
 pub fn describe_current(sender: &mut Sender, named: &mut [u64; 2], buffer: &mut CgroupNames) {
     words::clear(sender);
     let thread = Task::current();
@@ -68,7 +68,8 @@ pub fn describe_current(sender: &mut Sender, named: &mut [u64; 2], buffer: &mut 
     }
 }
 
-#[inline(never)]
+/// Inlined, since two calls of it double the time that the verifier takes over the whole program.
+#[inline(always)]
 fn remember_names(key: u64, mut node: u64, names: &mut CgroupNames) -> u64 {
     if CGROUPS.get_ptr(key).is_none() {
         for name in names.iter_mut() {

@@ -12,6 +12,7 @@ pub mod describe;
 #[cfg(target_os = "linux")]
 pub mod diagnose;
 pub mod findings;
+mod heap;
 #[cfg(target_os = "linux")]
 pub mod journey;
 #[cfg(target_os = "linux")]

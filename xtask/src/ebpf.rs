@@ -1,7 +1,7 @@
 //! The kernel object. It is committed, so that installing dnsdrop needs only stable Rust.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -43,7 +43,17 @@ pub fn check_fresh() -> Result<()> {
 /// Builds the object, leaving the committed one alone.
 pub fn build() -> Result<PathBuf> {
     cargo("build")?.run()?;
-    Ok(build_dir().join(TARGET).join("release/tracer-ebpf"))
+    let folder = build_dir().join(TARGET).join("release");
+    let object = folder.join("dnsdrop.bpf.o");
+    // DWARF is needed only to make the BTF. It is five sixths of the file, and aya would read it.
+    let libraries = Command::new("rustc")
+        .args(["--print", "target-libdir"])
+        .read()?;
+    Command::new(Path::new(&libraries).with_file_name("bin/rust-objcopy"))
+        .arg("--strip-debug")
+        .args([&folder.join("tracer-ebpf"), &object])
+        .run()?;
+    Ok(object)
 }
 
 pub fn clippy() -> Result<()> {

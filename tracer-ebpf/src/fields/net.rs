@@ -118,7 +118,8 @@ impl Device {
     }
 
     /// The driver of the device at `address`, as in `ip link add type`; empty for hardware.
-    #[inline(never)]
+    /// Inlined, since two calls of it double the time that the verifier takes over the whole program.
+    #[inline(always)]
     pub fn kind_at(address: u64, kind: &mut Name) {
         words::clear(kind);
         let ops: u64 = peek(address, offset!(dev_link_ops));

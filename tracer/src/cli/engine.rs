@@ -33,8 +33,7 @@ pub struct Engine<S> {
 impl<'a> Plan<'a> {
     pub fn new(args: &'a TraceArgs) -> Result<Self> {
         let root = args.root()?;
-        let chosen = args.netns.iter().map(|wanted| node::resolve(wanted, &root));
-        let chosen = chosen.collect::<Result<Vec<_>>>()?;
+        let chosen = node::resolve(&args.netns, &root)?;
         let selection = if chosen.is_empty() {
             Selection::All
         } else {

@@ -135,11 +135,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// `scope` has the flags of the trace.
 pub(super) fn ask(args: &Args, mut scope: TraceArgs, client: Client) -> Result<ExitCode> {
     let root = scope.root()?;
-    let chosen: Vec<_> = scope
-        .netns
-        .iter()
-        .map(|wanted| node::resolve(wanted, &root))
-        .collect::<Result<_>>()?;
+    let chosen = node::resolve(&scope.netns, &root)?;
     let inode = client.netns.metadata()?.ino();
     ensure!(
         chosen.is_empty() || chosen.iter().any(|(id, _)| u64::from(id.inode.0) == inode),

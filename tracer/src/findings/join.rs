@@ -134,8 +134,7 @@ impl Joins {
         {
             surplus = surplus.saturating_sub(1);
             self.base += 1;
-            for key in old.keys().map(|key| (key, old.depth == Depth::Dropped))
-            {
+            for key in old.keys().map(|key| (key, old.depth == Depth::Dropped)) {
                 if self
                     .index
                     .get_mut(&key)
@@ -193,7 +192,7 @@ impl Sighting {
                 event.original.map(|o| o.dst),
             ],
             own_key: own,
-server_key: server.map(|server| hash((&event.proto, server))),
+            server_key: server.map(|server| hash((&event.proto, server))),
             count: event.count,
             unexplained: event.count,
             share: (event.kind == Kind::Timeout).then(|| Arc::new(Share::of(run, event))),
@@ -209,7 +208,9 @@ server_key: server.map(|server| hash((&event.proto, server))),
     /// What it is listed under. The vague ones have a second list, under their server's key inverted.
     fn keys(&self) -> impl Iterator<Item = u64> + use<> {
         let vague = self.server_key.filter(|_| self.is_vague()).map(|key| !key);
-        [Some(self.own_key), self.server_key, vague].into_iter().flatten()
+        [Some(self.own_key), self.server_key, vague]
+            .into_iter()
+            .flatten()
     }
 
     /// Where records of the same lookup may be listed.

@@ -11,8 +11,9 @@ use super::probes::{ProbeMode, check_kprobes};
 use super::tables::Plain;
 use super::{
     Abilities, Buffer, Hook, Hooks, Names, NodeTables, Options, Reasons, Symbols, Tables,
-    Transport, config, requirements, sys,
+    Transport, config, requirements,
 };
+use crate::heap;
 
 static OBJECT: &[u8] = include_bytes_aligned!(env!("DNSDROP_BPF_OBJECT"));
 
@@ -36,7 +37,7 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     // It parses the kernel's BTF, wanted or not. Each parsed copy is large, so one exists at a time.
     let mut loader = EbpfLoader::new();
     loader.btf(None);
-    sys::release_freed_memory();
+    heap::release_freed_memory();
 
     let types = Types::load()?;
     let targets = Targets::find(&types);
@@ -56,7 +57,7 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     let config = config::build(options, calls, &types, &symbols);
     let reasons = Reasons::new((config.has_reason != 0).then_some(&types));
     drop(types);
-    sys::release_freed_memory();
+    heap::release_freed_memory();
 
     let ring = if options.transport == Transport::Ring {
         options.buffer_size
@@ -110,7 +111,7 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     if let Err(error) = hooks.calibrate(config.seed) {
         log::debug!("cannot calibrate: {error:#}");
     }
-    sys::release_freed_memory();
+    heap::release_freed_memory();
 
     let abilities = Abilities {
         drop_reasons: config.has_reason != 0,

@@ -7,10 +7,19 @@ use std::ops::Range;
 /// A function is rarely longer. This keeps an address in unlisted code from taking a name.
 const LONGEST_FUNCTION: u64 = 64 * 1024;
 
+/// Packed, since there are over 100,000.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+struct Function {
+    address: u64,
+    /// Where its name starts in `names`.
+    name: u32,
+}
+
 #[derive(Default)]
 pub struct Symbols {
-    /// Each function's address and where its name starts in `names`, by address.
-    functions: Vec<(u64, u32)>,
+    /// By address.
+    functions: Vec<Function>,
     /// The names, each ending in a newline.
     names: String,
     /// The kernel's own code, which never changes, as opposed to that of modules.
@@ -56,9 +65,10 @@ impl Symbols {
                     "_etext" => symbols.core.end = address,
                     _ => {}
                 }
-                symbols
-                    .functions
-                    .push((address, symbols.names.len() as u32));
+                symbols.functions.push(Function {
+                    address,
+                    name: symbols.names.len() as u32,
+                });
                 // The compiler's suffixes, such as `.cold` and `.isra.0`, differ between builds.
                 symbols
                     .names
@@ -67,7 +77,7 @@ impl Symbols {
             }
             line.clear();
         }
-        symbols.functions.sort_by_key(|&(address, _)| address);
+        symbols.functions.sort_by_key(|function| function.address);
         symbols.functions.shrink_to_fit();
         symbols.names.shrink_to_fit();
         symbols
@@ -88,16 +98,21 @@ impl Symbols {
     pub fn name(&self, address: u64) -> Option<&str> {
         let after = self
             .functions
-            .partition_point(|&(start, _)| start < address);
-        let (start, name) = self.functions[after.checked_sub(1)?];
-        (address - start <= LONGEST_FUNCTION).then(|| self.name_at(name))
+            .partition_point(|function| function.address < address);
+        let function = self.functions[after.checked_sub(1)?];
+        (address - function.address <= LONGEST_FUNCTION).then(|| self.name_at(function.name))
     }
 
     /// The extent of each function that `wanted` maps to a value.
     pub fn ranges<T>(&self, wanted: impl Fn(&str) -> Option<T>) -> Vec<(Range<u64>, T)> {
         let pairs = self.functions.windows(2);
         pairs
-            .filter_map(|pair| Some((pair[0].0..pair[1].0, wanted(self.name_at(pair[0].1))?)))
+            .filter_map(|pair| {
+                Some((
+                    pair[0].address..pair[1].address,
+                    wanted(self.name_at(pair[0].name))?,
+                ))
+            })
             .collect()
     }
 

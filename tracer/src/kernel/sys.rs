@@ -128,12 +128,3 @@ pub(super) fn page_size() -> usize {
         .flatten()
         .map_or(4096, |size| size as usize)
 }
-
-/// Gives back the memory that reading BTF took.
-pub(super) fn release_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}

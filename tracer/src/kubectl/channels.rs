@@ -36,10 +36,7 @@ pub async fn open(
     pods: &Api<Pod>,
     pod: &str,
     command: Vec<String>,
-) -> kube::Result<(
-    impl Sink<String> + use<>,
-    impl Stream<Item = Heard> + use<>,
-)> {
+) -> kube::Result<(impl Sink<String> + use<>, impl Stream<Item = Heard> + use<>)> {
     let params = AttachParams::default().container(CONTAINER).stdin(true);
     let request = Request::new(pods.resource_url())
         .exec(pod, command, &params)

@@ -174,7 +174,7 @@ impl<'a> Said<'a> {
 }
 
 fn exit_code(status: Option<Box<Status>>) -> Result<u8, Trouble> {
- let status = *status.ok_or_else(|| Trouble::passing("the connection to it was lost".into()))?;
+    let status = *status.ok_or_else(|| Trouble::passing("the connection to it was lost".into()))?;
     if status.status.as_deref() == Some("Success") {
         return Ok(0);
     }

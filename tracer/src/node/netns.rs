@@ -124,9 +124,13 @@ pub(super) fn named(root: &Path) -> Vec<(String, PathBuf, NetnsInode)> {
         .collect()
 }
 
-/// Finds the namespace that a `--netns` value names.
-pub fn resolve(wanted: &str, root: &Path) -> Result<(NetnsId, PathBuf)> {
+/// Finds the namespaces that `--netns` values name.
+pub fn resolve(wanted: &[String], root: &Path) -> Result<Vec<(NetnsId, PathBuf)>> {
     let named = named(root);
+    wanted.iter().map(|wanted| find(wanted, &named)).collect()
+}
+
+fn find(wanted: &str, named: &[(String, PathBuf, NetnsInode)]) -> Result<(NetnsId, PathBuf)> {
     let by_inode = || {
         let inode = NetnsInode(wanted.parse().ok()?);
         let by_name = named

@@ -95,7 +95,7 @@ pub fn progress(text: &str) {
             .in_progress
             .store(!text.is_empty(), Ordering::Relaxed);
         stderr.offer(format!("\r\x1b[K{}\r", safe(text)).into_bytes(), 0);
-stderr.flush();
+        stderr.flush();
     }
 }
 
@@ -129,7 +129,7 @@ impl Logger {
         if !stderr.offer(lines.into_bytes(), 0) {
             self.skipped.fetch_add(skipped + 1, Ordering::Relaxed);
         }
-stderr.flush();
+        stderr.flush();
     }
 }
 

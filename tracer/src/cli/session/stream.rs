@@ -138,7 +138,10 @@ impl Stream {
 
     pub fn flush(&mut self) -> Result<()> {
         let error = match &mut self.out {
-            Out::Queued(outlet) => { outlet.flush(); outlet.error().map(io::Error::from) }
+            Out::Queued(outlet) => {
+                outlet.flush();
+                outlet.error().map(io::Error::from)
+            }
             Out::Direct(out) => out.flush().err(),
         };
         self.note(error)

@@ -21,6 +21,7 @@ pub use list::Hook;
 
 use super::btf::Targets;
 use super::{Budget, sys};
+use crate::heap;
 
 pub struct Hooks {
     pub(super) ebpf: Ebpf,
@@ -190,7 +191,7 @@ impl Hooks {
         let hook = Hook::WIREGUARD;
         if !self.has(hook) && self.refusal(hook).is_none() && wireguard_is_loaded() {
             self.load(&[hook])?;
-            sys::release_freed_memory();
+            heap::release_freed_memory();
             self.resume(&[hook])?;
         }
         Ok(())

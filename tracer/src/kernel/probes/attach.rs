@@ -10,8 +10,8 @@ use aya::programs::{KProbe, ProgramError};
 use rustc_hash::FxHashMap;
 use tracer_common::ProbeState;
 
+use crate::heap;
 use crate::kernel::btf::Types;
-use crate::kernel::sys;
 use crate::kernel::tables::{Plain, take};
 
 /// The programs for entry and return, and the functions that they go on.
@@ -158,7 +158,7 @@ impl Attacher {
             self.nft_layout = Types::load().ok().and_then(|types| {
                 nft_layout(&types).or_else(|| nft_layout(&types.with_module("nf_tables")?))
             });
-            sys::release_freed_memory();
+            heap::release_freed_memory();
         }
         self.nft_layout.is_some()
     }

@@ -27,6 +27,7 @@ use super::slim::Slim;
 use super::table::Table;
 use super::view::Members;
 use super::{Shared, View, client};
+use crate::heap;
 use crate::text::counted;
 
 /// How long the server is asked to keep each watch open.
@@ -241,6 +242,7 @@ impl Watchers {
                 continue;
             };
             self.shared.has_settled.store(true, Ordering::Relaxed);
+            heap::release_freed_memory();
             let view = self.shared.read();
             match (news, node) {
                 (News::Trouble(trouble), Some(_)) => warn(url, &trouble),

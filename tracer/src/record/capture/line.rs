@@ -50,12 +50,11 @@ fn overlay(known: &mut Value, unknown: &Value) {
 /// Compact JSON and a newline. JSON allows raw C1 and bidi controls in strings, but this may be
 /// bound for a terminal, so they are escaped too.
 pub fn json_line(value: &impl Serialize) -> Vec<u8> {
-    let json = serde_json::to_string(value).expect("records have only string keys");
-    let mut line = if json.bytes().all(|byte| byte < 0x7f) {
-        json.into_bytes()
-    } else {
-        escape(&json)
-    };
+    let mut line = Vec::with_capacity(2048);
+    serde_json::to_writer(&mut line, value).expect("records have only string keys");
+    if !line.is_ascii() || memchr::memchr(0x7f, &line).is_some() {
+        line = escape(&String::from_utf8_lossy(&line));
+    }
     line.push(b'\n');
     line
 }
