@@ -33,12 +33,12 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
     // Before 5.11 maps count against this limit. Since then, failing to raise it does no harm.
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
 
-    let symbols = std::thread::spawn(Symbols::load);
-    // It parses the kernel's BTF, wanted or not. Each parsed copy is large, so one exists at a time.
+    // It parses the kernel's BTF, wanted or not. That is the peak of memory, so nothing else is held.
     let mut loader = EbpfLoader::new();
     loader.btf(None);
     heap::release_freed_memory();
 
+    let symbols = std::thread::spawn(Symbols::load);
     let types = Types::load()?;
     let targets = Targets::find(&types);
     let symbols = symbols.join().unwrap_or_default();

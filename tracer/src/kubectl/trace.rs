@@ -26,6 +26,8 @@ use crate::tui::nodes::{DnsEndpoint, NodeState, Nodes};
 const QUEUE_READS: usize = 1024;
 /// So that the API server does not get every node's requests at once.
 const STAGGER: Duration = Duration::from_millis(5);
+/// Being woken for each read would cost more than merging it.
+const GATHER: Duration = Duration::from_millis(5);
 const TICK: Duration = Duration::from_millis(100);
 const NODES_INTERVAL: Duration = Duration::from_secs(1);
 const ENDPOINTS_INTERVAL: Duration = Duration::from_secs(10);
@@ -172,6 +174,9 @@ impl Merger {
             let is_hopeless = || self.has_started && !self.roll_call.any_has_reported();
             if is_tick && (written.is_err() || self.session.should_stop() || is_hopeless()) {
                 stop.send_if_modified(|is_set| !std::mem::replace(is_set, true));
+            }
+            if messages.is_empty() {
+                std::thread::sleep(GATHER);
             }
         }
         let code = self.session.finish();

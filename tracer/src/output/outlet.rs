@@ -32,6 +32,8 @@ struct State {
     weights: VecDeque<u64>,
     error: Option<io::ErrorKind>,
     closed: bool,
+    /// Someone waits for the queue to shorten.
+    draining: bool,
 }
 
 impl State {
@@ -107,6 +109,7 @@ impl Outlet {
     pub fn drain(&self, patience: Duration) -> Option<u64> {
         self.flush();
         let mut state = self.shared.lock();
+        state.draining = true;
         while !state.weights.is_empty() && state.error.is_none() {
             let (next, wait) = self
                 .shared
@@ -154,7 +157,9 @@ impl Shared {
                 }
                 Err(error) => state.error = Some(error.kind()),
             }
-            self.changed.notify_all();
+            if state.draining {
+                self.changed.notify_all();
+            }
         }
     }
 

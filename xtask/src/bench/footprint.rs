@@ -74,7 +74,11 @@ pub fn run(binary: &Path) -> Result<()> {
 fn at_rest(name: &str, binary: &Path, lab: &Lab, hosts: &[&Host]) -> Result<()> {
     let start = || Tool::Dnsdrop.start(binary, lab, hosts);
     let startups = (0..5)
-        .map(|_| Ok(start()?.startup.as_secs_f64()))
+        .map(|_| {
+            // The kernel frees the last run's programs and maps after it has gone.
+            std::thread::sleep(Duration::from_secs(1));
+            Ok(start()?.startup.as_secs_f64())
+        })
         .collect::<Result<_>>()?;
     row(
         &format!("{name}: seconds to start, on one core"),

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::View;
+use super::objects::pod::Pod;
 use crate::record::{self, Event};
 
 impl View {
@@ -23,7 +24,7 @@ impl View {
         self.name_end(destinations, &mut event.dst_pod, &mut event.dst_node);
 
         match &mut event.pod {
-            Some(pod) => self.complete(pod),
+            Some(pod) => _ = self.complete(pod),
             None => {
                 let sent_here = event.src_node.is_some() && event.src_node == event.node;
                 let sender = event.src_pod.as_ref().filter(|_| sent_here);
@@ -40,10 +41,7 @@ impl View {
         node: &mut Option<String>,
     ) {
         let known = match pod {
-            Some(pod) => {
-                self.complete(pod);
-                self.same_pod(pod)
-            }
+            Some(pod) => self.complete(pod),
             None => {
                 let found = addresses[..2].iter().find_map(|ip| self.pod_at((*ip)?));
                 *pod = found.map(|found| found.to_record());
@@ -61,13 +59,13 @@ impl View {
         }
     }
 
-    fn complete(&self, pod: &mut record::Pod) {
-        if let Some(known) = self.same_pod(pod) {
-            let known = known.to_record();
-            pod.namespace = pod.namespace.take().or(known.namespace);
-            pod.name = pod.name.take().or(known.name);
-            pod.uid = pod.uid.take().or(known.uid);
-            pod.workload = pod.workload.take().or(known.workload);
-        }
+    fn complete(&self, pod: &mut record::Pod) -> Option<&Pod> {
+        let known = self.same_pod(pod)?;
+        let record = known.to_record();
+        pod.namespace = pod.namespace.take().or(record.namespace);
+        pod.name = pod.name.take().or(record.name);
+        pod.uid = pod.uid.take().or(record.uid);
+        pod.workload = pod.workload.take().or(record.workload);
+        Some(known)
     }
 }
