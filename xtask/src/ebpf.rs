@@ -49,7 +49,9 @@ pub fn build() -> Result<PathBuf> {
     let libraries = Command::new("rustc")
         .args(["--print", "target-libdir"])
         .read()?;
-    Command::new(Path::new(&libraries).with_file_name("bin/rust-objcopy"))
+    let libraries = Path::new(&libraries);
+    Command::new(libraries.with_file_name("bin/rust-objcopy"))
+        .env("LD_LIBRARY_PATH", libraries.join("../../.."))
         .arg("--strip-debug")
         .args([&folder.join("tracer-ebpf"), &object])
         .run()?;

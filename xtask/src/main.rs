@@ -41,6 +41,9 @@ enum Job {
     Guest(guest::Args),
     /// Try `kubectl dnsdrop` on a cluster of two guests, as `test --only cluster` does
     Cluster(cluster::Args),
+    /// One of the benchmark's peers
+    #[command(hide = true)]
+    EmptyPrograms,
 }
 
 fn run(job: Job) -> Result<()> {
@@ -48,6 +51,7 @@ fn run(job: Job) -> Result<()> {
         Job::Test(args) => test::run(&args),
         Job::Setup => setup::for_tests(),
         Job::Bench(args) => bench::run(&args),
+        Job::EmptyPrograms => bench::floor::hold(),
         Job::Dist(args) => dist::run(&args),
         Job::Ebpf { check: true, .. } => ebpf::check_fresh(),
         Job::Ebpf { clippy: true, .. } => ebpf::clippy(),

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod firewall;
+pub mod floor;
 mod footprint;
 mod packets;
 mod plug_in;

@@ -30,13 +30,13 @@ const LOADS: [(Load, &str, usize, &[Tool]); 6] = [
         Load::Healthy,
         "Healthy UDP, not DNS",
         200_000,
-        &[Dnsdrop, Budget],
+        &[Dnsdrop, Budget, Empty],
     ),
     (
         Load::BulkTcp,
         "Bulk TCP, per 64 KiB",
         20_000,
-        &[Dnsdrop, Budget],
+        &[Dnsdrop, Budget, Empty],
     ),
     (
         Load::Syscalls,
@@ -72,19 +72,22 @@ pub fn run(binary: &Path, rounds: u8) -> Result<()> {
             let mut before = pair.run(load, count / 4)?;
             for tool in order {
                 let running = tool.start(binary, &lab, &[&pair.client, &pair.server])?;
-                // What is rationed starts with a full ration, which lasting load never has.
-                let is_rationed = tool == Budget || load == Load::Syscalls;
-                let count = if is_rationed { 3 * count } else { count };
-                if is_rationed {
-                    pair.run(load, count / 2)?;
-                }
+                // A budget and `sys_exit` start with a full ration, which lasting load never has, and
+                // then come and go over seconds.
+                let is_rationed = matches!(tool, Dnsdrop | Budget);
+                let (warm_up, count) = (count, if is_rationed { 3 * count } else { count });
+                pair.run(load, warm_up)?;
                 let idle = running.cpu()?;
                 let traced = pair.run(load, count)?;
                 std::thread::sleep(SETTLE);
                 let own = (running.cpu()? - idle) / count as f64;
                 let memory = running.peak_mib()?;
                 if let Some(summary) = running.stop()? {
-                    let expected = if load == Load::DnsDropped { count } else { 0 };
+                    let expected = if load == Load::DnsDropped {
+                        warm_up + count
+                    } else {
+                        0
+                    };
                     ensure!(
                         summary["recorded"] == expected && summary["lost"] == 0,
                         "{} drops, but: {summary}",
@@ -148,8 +151,10 @@ pub fn run(binary: &Path, rounds: u8) -> Result<()> {
             0.75,
         ),
         ("Healthy UDP: added to untraced", share(udp, Dnsdrop), 0.08),
+        ("The same with empty programs", share(udp, Empty), 0.08),
         ("The same with `--budget 2%`", share(udp, Budget), 0.02),
         ("Bulk TCP: added to untraced", share(tcp, Dnsdrop), 0.08),
+        ("The same with empty programs", share(tcp, Empty), 0.08),
         ("The same with `--budget 2%`", share(tcp, Budget), 0.02),
         (
             "A system call: added to untraced",

@@ -29,6 +29,8 @@ pub enum Tool {
     Dnsdrop,
     Budget,
     DropsOnly,
+    /// On the hooks that every packet passes.
+    Empty,
     Perf,
     BpftraceCount,
     /// It prints DNS drops and filters out the rest.
@@ -47,6 +49,7 @@ impl Tool {
             Self::Dnsdrop => "dnsdrop",
             Self::Budget => "dnsdrop `--budget 2%`",
             Self::DropsOnly => "dnsdrop `--drops-only`",
+            Self::Empty => "Empty programs on the same hooks",
             Self::Perf => "`perf record -e skb:kfree_skb`",
             Self::BpftraceCount => "bpftrace counting by reason",
             Self::BpftracePrint => "bpftrace printing DNS drops",
@@ -111,6 +114,7 @@ impl Tool {
                     ])
                     .arg(lab.path("perf.data"));
             }
+            Self::Empty => _ = command.arg(std::env::current_exe()?).arg("empty-programs"),
             Self::BpftraceCount => bpftrace(&mut command, BPFTRACE_COUNT),
             Self::BpftracePrint => bpftrace(&mut command, BPFTRACE_PRINT),
         }
