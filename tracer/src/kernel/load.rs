@@ -101,16 +101,13 @@ pub fn load(options: &Options, cookies: bool) -> Result<Kernel> {
         calls,
         options.budget,
     );
-    let mut wanted = vec![Hook::CALIBRATE, Hook::DROPS];
+    let mut wanted = vec![Hook::DROPS];
     if options.follow {
         wanted.extend([Hook::RECEIVE, Hook::TRANSMIT, Hook::NEIGHBOURS]);
         wanted.extend(calls.first_choice());
         wanted.extend(wireguard_is_loaded().then_some(Hook::WIREGUARD));
     }
-    hooks.load(&wanted)?;
-    if let Err(error) = hooks.calibrate(config.seed) {
-        log::debug!("cannot calibrate: {error:#}");
-    }
+    hooks.calibrate_and_load(config.seed, &wanted)?;
     heap::release_freed_memory();
 
     let abilities = Abilities {

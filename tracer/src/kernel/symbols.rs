@@ -54,10 +54,12 @@ impl Symbols {
         let mut symbols = Self::default();
         let mut line = String::new();
         while text.read_line(&mut line).is_ok_and(|read| read > 0) {
-            let mut words = line.split_ascii_whitespace();
-            if let (Some(address), Some("t" | "T" | "W"), Some(name)) =
-                (words.next(), words.next(), words.next())
+            // Half of the lines may be the padding before a function.
+            if let Some((address, rest)) = line.split_once(' ')
+                && let Some(("t " | "T " | "W ", name)) = rest.split_at_checked(2)
                 && !name.starts_with("__pfx_")
+                && !name.starts_with("__cfi_")
+                && let Some(name) = name.split_ascii_whitespace().next()
                 && let Ok(address @ 1..) = u64::from_str_radix(address, 16)
             {
                 match name {
@@ -150,7 +152,7 @@ mod tests {
 
     #[test]
     fn addresses_get_the_name_of_their_function() {
-        let text = "2000 t wg_xmit\t[wireguard]\n1000 t ip_error.cold\n10f0 T __pfx_next\n1100 T next\n1200 D data\n";
+        let text = "2000 t wg_xmit\t[wireguard]\n1000 t ip_error.cold\n10f0 T __pfx_next\n10f4 t __cfi_next\n1100 T next\n1200 D data\n";
         let symbols = Symbols::parse(text.as_bytes());
         let names =
             [0x10, 0x10f8, 0x1100, 0x1300, 0x2001, 0x90_0000].map(|address| symbols.name(address));

@@ -69,15 +69,11 @@ impl Namespace {
 
     /// Runs `work` inside. `None` if the namespace is gone or closed to us.
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        let is_it = |file: &File| NetnsId::of(file).is_some_and(|found| found.is(self.id));
-        netns::inside(
-            &self
-                .paths
-                .iter()
-                .filter_map(|path| File::open(path).ok())
-                .find(is_it)?,
-            work,
-        )
+        let is_it = |file: &File| netns::inode_of(file) == Some(self.id.inode);
+        let mut files = self.paths.iter().filter_map(|path| File::open(path).ok());
+        let is_same =
+            || self.id.cookie == 0 || netns::cookie().is_none_or(|its| its == self.id.cookie);
+        netns::inside(&files.find(is_it)?, || is_same().then(work))?
     }
 
     /// A file that stood for it at the last scan.

@@ -31,7 +31,7 @@ impl NetnsId {
 
     pub(super) fn of(file: &File) -> Option<Self> {
         Some(Self {
-            inode: inode(&file.metadata().ok()?),
+            inode: inode_of(file)?,
             cookie: inside(file, cookie).flatten().unwrap_or(0),
         })
     }
@@ -44,6 +44,10 @@ impl From<&Place> for NetnsId {
             cookie: place.cookie,
         }
     }
+}
+
+pub(super) fn inode_of(file: &File) -> Option<NetnsInode> {
+    Some(inode(&file.metadata().ok()?))
 }
 
 fn inode(metadata: &fs::Metadata) -> NetnsInode {

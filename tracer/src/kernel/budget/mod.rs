@@ -21,8 +21,8 @@ use ration::Ration;
 /// in a virtual machine with retpolines. Most machines take less.
 const ENTRY_NS: u64 = 150;
 const SYSCALLS_SHARE: f64 = 0.01;
-/// Leaves room for what is not measured, such as the caches that the hooks disturb.
-const MARGIN: f64 = 0.8;
+/// Leaves room for what is not measured, such as idling and the caches that the hooks disturb.
+const MARGIN: f64 = 0.6;
 
 /// A share of the CPU time that the machine uses, or of one core if it uses less.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -68,9 +68,22 @@ impl Hooks {
             .with_context(|| format!("the kernel object lacks {}", hook.program))
     }
 
-    /// Verifying is most of start-up, so each program gets a thread. Only drops are essential.
-    pub(super) fn load(&mut self, hooks: &[Hook]) -> Result<()> {
-        let btf = &self.targets.btf(hooks)?;
+    /// Calibrating comes first: for a while after it, attaching to its tracepoint has to wait for RCU.
+    pub(super) fn calibrate_and_load(&mut self, word: u64, hooks: &[Hook]) -> Result<()> {
+        let btf = self.targets.btf(&[&[Hook::CALIBRATE], hooks].concat())?;
+        self.load_with(&[Hook::CALIBRATE], &btf)?;
+        if let Err(error) = self.calibrate(word) {
+            log::debug!("cannot calibrate: {error:#}");
+        }
+        self.load_with(hooks, &btf)
+    }
+
+    fn load(&mut self, hooks: &[Hook]) -> Result<()> {
+        self.load_with(hooks, &self.targets.btf(hooks)?)
+    }
+
+    /// Verifying is much of start-up, so each program gets a thread. Only drops are essential.
+    fn load_with(&mut self, hooks: &[Hook], btf: &Btf) -> Result<()> {
         let mut programs: HashMap<_, _> = self.ebpf.programs_mut().collect();
         let results: Vec<_> = std::thread::scope(|scope| {
             let start = |&hook: &Hook| {
@@ -133,7 +146,7 @@ impl Hooks {
     }
 
     /// See the `calibrate` program, which must have been loaded.
-    pub(super) fn calibrate(&mut self, word: u64) -> Result<()> {
+    fn calibrate(&mut self, word: u64) -> Result<()> {
         let calibrated = self.link(Hook::CALIBRATE).and_then(|()| {
             let (mut writer, _reader) = UnixStream::pair()?;
             // The kernel puts whole pages' worth in pages, and the rest in the linear part.
