@@ -169,6 +169,10 @@ impl Daemon {
         self.mib("VmRSS:")
     }
 
+    pub fn anonymous_mib(&self) -> io::Result<f64> {
+        self.mib("RssAnon:")
+    }
+
     /// The most that it has had resident, start-up included.
     pub fn peak_mib(&self) -> io::Result<f64> {
         self.mib("VmHWM:")

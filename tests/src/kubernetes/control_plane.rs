@@ -197,6 +197,30 @@ impl<'a> ControlPlane<'a> {
         path
     }
 
+    /// What goes between `env` and a command, for that to find `token` and the server as a pod does.
+    pub fn as_service_account(&self, token: &str, host: &str, port: u16) -> [String; 7] {
+        let mount_token = format!(
+            r#"cd {}; mkdir netns; mount --rbind /run/netns netns
+            mount -t tmpfs tmpfs /run; mkdir /run/netns; mount --rbind netns /run/netns
+            account=/var/run/secrets/kubernetes.io/serviceaccount; mkdir -p $account; cp ca.crt $account
+            printf {token} >$account/token; printf kube-system >$account/namespace
+            exec "$0" "$@""#,
+            self.lab.path("").display()
+        );
+        let host = format!("KUBERNETES_SERVICE_HOST={host}");
+        let port = format!("KUBERNETES_SERVICE_PORT={port}");
+        [
+            &host,
+            &port,
+            "unshare",
+            "--mount",
+            "sh",
+            "-ec",
+            &mount_token,
+        ]
+        .map(str::to_owned)
+    }
+
     /// The binary under test, as kubectl finds it, run on the node by `user`.
     pub fn plug_in(&self, binary: &Path, user: &str) -> std::process::Command {
         let folder = self.lab.path("plug-ins");

@@ -22,48 +22,44 @@ pub fn run(dnsdrop: &Path) -> Result<()> {
     crate::setup::for_tests()?;
     let lab = Lab::new();
     let mut plane = ControlPlane::start(&lab);
-    let kubeconfig = plane.kubeconfig("chart", &plane.install_chart());
+    let token = plane.install_chart();
+    let kubeconfig = format!("KUBECONFIG={}", plane.kubeconfig("chart", &token).display());
+    let account = plane.as_service_account(&token, "198.51.100.1", 6443);
     eprintln!("making {PODS} pods and {SERVICES} Services; this takes some minutes");
     fill(&plane);
 
     let node = plane.node.clone();
-    let trace = |option: String| {
-        let name = format!("--node-name={}", node_name(0));
-        let arguments = [
-            "trace",
-            "-o",
-            "json",
-            "--netns",
-            &node.netns,
-            &name,
-            &option,
-        ];
-        Trace::start(node.command(dnsdrop).args(arguments))
+    let trace = |wrapper: &[String], flags: &[&str]| {
+        let mut command = node.command("env");
+        command.args(wrapper).arg(dnsdrop);
+        command.args(["trace", "-o", "json", "--netns", &node.netns]);
+        Trace::start(command.args(["--node-name", &node_name(0)]).args(flags))
     };
-    let alone = trace("--no-api-server".into());
-    let start = Instant::now();
-    let mut watching = trace(format!("--kubeconfig={}", kubeconfig.display()));
-    await_listing(&mut watching, 1)?;
-    let (seconds, first) = (start.elapsed().as_secs_f64(), memory(&watching)?);
-    plane.kill_api_server();
-    plane.start_api_server();
-    await_listing(&mut watching, 2)?;
-    let (second, alone) = (memory(&watching)?, memory(&alone)?);
-
+    let alone = trace(&[], &["--no-api-server"]);
+    let mut traces = [
+        ("As the DaemonSet", trace(&account, &[])),
+        ("With a kubeconfig", trace(&[kubeconfig], &[])),
+    ];
     println!(
-        "| {PODS} pods, {SERVICES} Services, {NODES} nodes | Resident MiB | Added | Peak added |"
+        "| {PODS} pods, {SERVICES} Services, {NODES} nodes | Resident MiB | Added | Of that, not code | {TARGET_MIB} MiB |"
     );
-    println!("|---|--:|--:|--:|");
-    for (name, [resident, peak]) in [
-        ("No API server".to_owned(), alone),
-        (format!("After the first listing ({seconds:.0} s)"), first),
-        ("After the API server restarts".to_owned(), second),
-    ] {
-        let (added, peak) = (resident - alone[0], (peak - alone[0]).max(0.0));
-        println!("| {name} | {resident:.1} | {added:.1} | {peak:.1} |");
+    println!("|---|--:|--:|--:|---|");
+    await_listing(&mut traces[1].1, 1)?;
+    let alone = memory(&alone)?;
+    println!("| No API server | {:.1} | | | |", alone[0]);
+    for (listings, when) in [(1, "the first listing"), (2, "the API server restarts")] {
+        if listings > 1 {
+            plane.kill_api_server();
+            plane.start_api_server();
+        }
+        for (name, trace) in &mut traces {
+            await_listing(trace, listings)?;
+            let [resident, own] = memory(trace)?;
+            let (added, own) = (resident - alone[0], own - alone[1]);
+            let met = verdict(added <= TARGET_MIB);
+            println!("| {name}, after {when} | {resident:.1} | {added:.1} | {own:.1} | {met} |");
+        }
     }
-    let met = first[0].max(second[0]) - alone[0] <= TARGET_MIB;
-    println!("\nAt most {TARGET_MIB} MiB added: {}", verdict(met));
     Ok(())
 }
 
@@ -86,9 +82,12 @@ fn await_listing(trace: &mut Trace, times: usize) -> Result<()> {
     Ok(())
 }
 
-/// Resident now, and at its peak, in MiB.
+/// All that is resident, and the part that no file backs, in MiB.
 fn memory(trace: &Trace) -> Result<[f64; 2]> {
-    Ok([trace.process.resident_mib()?, trace.process.peak_mib()?])
+    Ok([
+        trace.process.resident_mib()?,
+        trace.process.anonymous_mib()?,
+    ])
 }
 
 /// Each Service has a Deployment's four pods, and an EndpointSlice of them.

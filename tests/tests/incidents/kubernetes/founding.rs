@@ -41,7 +41,10 @@ fn explained_in_full(mode: &str) {
     });
     await_rules_for_dns_service(&plane);
 
-    let mut trace = trace_as_service_account(&lab, &plane, &token);
+    // Behind its Service, as in the DaemonSet.
+    let account = plane.as_service_account(&token, "10.233.0.1", 443);
+    let wrapper = account.each_ref().map(String::as_str);
+    let mut trace = Trace::start(&mut trace_command(&lab, &[&plane.node], &wrapper));
     await_status(&mut trace, IN_STEP, 1);
     controller.dig(SERVICE, "iam.example.test");
     let record = trace.first_failure();
@@ -115,26 +118,4 @@ fn await_pod(plane: &ControlPlane, app: &str, test: impl Fn(&Value) -> bool) -> 
         found.is_some()
     });
     found.unwrap()
-}
-
-/// As in the DaemonSet: the token in its usual place, and the API server behind its Service.
-fn trace_as_service_account(lab: &Lab, plane: &ControlPlane, token: &str) -> Trace {
-    let mount_token = format!(
-        r#"cd {}; mkdir netns; mount --rbind /run/netns netns
-        mount -t tmpfs tmpfs /run; mkdir /run/netns; mount --rbind netns /run/netns
-        account=/var/run/secrets/kubernetes.io/serviceaccount; mkdir -p $account; cp ca.crt $account
-        printf {token} >$account/token; printf kube-system >$account/namespace
-        exec "$0" "$@""#,
-        lab.path("").display()
-    );
-    let wrapper = [
-        "KUBERNETES_SERVICE_HOST=10.233.0.1",
-        "KUBERNETES_SERVICE_PORT=443",
-        "unshare",
-        "--mount",
-        "sh",
-        "-ec",
-        &mount_token,
-    ];
-    Trace::start(&mut trace_command(lab, &[&plane.node], &wrapper))
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::shared_str::SharedStr;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Option<BTreeMap<SharedStr, SharedStr>>")]
 pub struct Labels(Box<[(SharedStr, SharedStr)]>);
 
@@ -47,14 +47,14 @@ impl fmt::Display for Labels {
 }
 
 /// The empty selector matches everything.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Selector {
     match_labels: Labels,
     match_expressions: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 struct Requirement {
     key: SharedStr,
     operator: SharedStr,

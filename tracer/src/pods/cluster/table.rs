@@ -83,6 +83,11 @@ impl<T: Kept> Table<T> {
     }
 
     pub fn insert(&mut self, key: Key, object: T) {
+        // Replacing every row at each listing would leave the heap full of holes.
+        if let Some(row) = self.rows.get_mut(&key).filter(|row| *row.object == object) {
+            row.listing = self.listing;
+            return;
+        }
         self.remove(&key);
         let object = Arc::new(object);
         for alias in object.aliases() {

@@ -17,7 +17,7 @@ use super::shared_str::SharedStr;
 use crate::record::Proto;
 
 /// A kind of object that we watch and keep.
-pub trait Kept: Clone + Debug + Send + Sync + 'static {
+pub trait Kept: Clone + Debug + PartialEq + Send + Sync + 'static {
     /// The whole object, as `kube` knows it. It gives the URL.
     type Api: kube::Resource<DynamicType = ()>;
     /// What we read of it.
@@ -66,7 +66,8 @@ pub struct Identity {
 pub struct Metadata {
     namespace: SharedStr,
     name: SharedStr,
-    uid: SharedStr,
+    /// Few are kept, and none is shared.
+    uid: String,
     resource_version: Option<String>,
     labels: Labels,
     annotations: Annotations,
@@ -139,7 +140,7 @@ impl Protocol {
 }
 
 /// A port by its number, or by the name that a container gives it.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(untagged)]
 pub enum PortRef {
     Number(u16),

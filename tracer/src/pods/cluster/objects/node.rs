@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::{Alias, Identity, Kept, Labels, SharedStr, Wire, addresses};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: SharedStr,
     pub labels: Labels,
@@ -36,7 +36,7 @@ impl fmt::Display for Taint {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
     key: SharedStr,
@@ -112,7 +112,7 @@ impl Kept for Node {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Namespace {
     pub labels: Labels,
 }

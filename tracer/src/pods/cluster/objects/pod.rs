@@ -9,7 +9,7 @@ use super::node::Toleration;
 use super::{Alias, Identity, Kept, Key, Labels, Metadata, Protocol, SharedStr, Wire, addresses};
 use crate::record;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub key: Key,
     /// As its node knows it.
@@ -26,7 +26,7 @@ pub struct Pod {
     pub state: State,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum State {
     Ready,
     Unscheduled(Box<Placement>),
@@ -38,21 +38,21 @@ pub enum State {
 }
 
 /// What decides where a pod may run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub tolerations: Vec<Toleration>,
     pub node_selector: Labels,
     pub scheduler_says: Option<SharedStr>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
     pub container: SharedStr,
     pub reason: SharedStr,
     pub restarts: u32,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NamedPort {
     pub name: SharedStr,
@@ -161,7 +161,10 @@ impl Kept for Pod {
         let pod = Self {
             key: metadata.key(),
             workload: workload(&metadata),
-            uid: metadata.annotations.mirror_of.unwrap_or(metadata.uid),
+            uid: metadata
+                .annotations
+                .mirror_of
+                .unwrap_or_else(|| metadata.uid.as_str().into()),
             created: metadata.creation_timestamp,
             labels: metadata.labels,
             node: spec.node_name,

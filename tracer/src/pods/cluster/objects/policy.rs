@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use super::super::labels::Selector;
 use super::{Identity, Kept, Key, PortRef, Protocol, SharedStr, Wire};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub key: Key,
     pub pods: Selector,
@@ -16,7 +16,7 @@ pub struct Policy {
 }
 
 /// No peers means any peer, and no ports any port.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Rule {
     #[serde(alias = "from", alias = "to")]
@@ -24,7 +24,7 @@ pub struct Rule {
     pub ports: Vec<Ports>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Peer {
     pub pod_selector: Option<Selector>,
@@ -32,14 +32,14 @@ pub struct Peer {
     pub ip_block: Option<IpBlock>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct IpBlock {
     pub cidr: SharedStr,
     #[serde(default)]
     pub except: Vec<SharedStr>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ports {
     pub protocol: Protocol,

@@ -8,7 +8,7 @@ use super::{
     Alias, Identity, Kept, Key, Labels, Metadata, PortRef, Protocol, SharedStr, Wire, addresses,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub key: Key,
     pub cluster_ips: Box<[IpAddr]>,
@@ -22,7 +22,7 @@ pub struct Service {
     pub external_stays_local: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServicePort {
     pub name: SharedStr,
@@ -106,13 +106,13 @@ impl Kept for Service {
 /// The label by which an EndpointSlice names its Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Slice {
     pub port_names: Box<[SharedStr]>,
     pub endpoints: Box<[Endpoint]>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub address: IpAddr,
     pub node: Option<SharedStr>,
