@@ -16,7 +16,7 @@ pub struct Nameserver {
     pub line: usize,
     /// `None` if what follows the keyword is no address.
     pub address: Option<IpAddr>,
-    /// Something comes before the keyword: spaces, or a byte-order mark.
+    /// Something comes before the keyword: spaces, a byte-order mark, or a line that did not end.
     indent: Option<char>,
     ends_in_return: bool,
 }
@@ -96,7 +96,16 @@ impl ResolvConf {
             ..Self::default()
         };
         for (raw, line) in whole.split('\n').zip(1..) {
-            conf.read_line(raw, line);
+            let first = raw.split_inclusive('\r').next().unwrap_or_default();
+            conf.read_line(first, line);
+            // What looks like further lines in an editor is, to a library, the rest of this one.
+            for hidden in raw
+                .split('\r')
+                .skip(1)
+                .filter(|text| text.starts_with("nameserver"))
+            {
+                conf.read_line(&format!("\r{hidden}"), line);
+            }
         }
         conf
     }
@@ -178,6 +187,7 @@ impl Nameserver {
         let library = library.unwrap_or(Library::Glibc);
         match self.indent {
             _ if self.address.is_none() => Some("it does not hold one plain IP address"),
+            Some('\r') => Some("the line before it ends in a carriage return and no newline"),
             Some('\u{feff}') => Some("it starts with a byte-order mark"),
             Some(_) if matches!(library, Library::Glibc | Library::Musl) => Some("it is indented"),
             _ if self.ends_in_return && library == Library::Glibc => {
@@ -204,6 +214,19 @@ mod tests {
         assert_eq!(used(text, Library::Glibc), [5, 6]);
         assert_eq!(used(text, Library::Musl), [2, 5, 6]);
         assert_eq!(used(text, Library::Go), [2, 3, 5]);
+    }
+
+    #[test]
+    fn a_carriage_return_alone_ends_no_line_and_is_named() {
+        let conf = ResolvConf::parse(Some("# office\rnameserver 10.0.0.1\rsearch a.test\r"));
+        let [(_, why)] = conf.ignored(Some(Library::Musl))[..] else {
+            panic!("{conf:?}")
+        };
+        assert!(why.contains("carriage return and no newline"), "{why}");
+        assert!(conf.search.is_empty());
+        let text = "nameserver 10.0.0.1\rnameserver 10.0.0.2\r";
+        assert_eq!(used(text, Library::Glibc), [0; 0]);
+        assert_eq!(used(text, Library::Musl), [1]);
     }
 
     #[test]
