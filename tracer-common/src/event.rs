@@ -34,10 +34,8 @@ pub mod failure_flag {
     pub const WIREGUARD_REFUSED: u32 = 1 << 7;
     /// The packet looks like one of WireGuard's own.
     pub const WIREGUARD_OUTER: u32 = 1 << 8;
-    /// It is ESP, or to or from a port of a program that holds a tun device.
-    pub const TUNNEL_OUTER: u32 = 1 << 9;
     /// It is a later fragment of `lookup`'s query or reply, so it has no ports and no DNS header.
-    pub const LATER_FRAGMENT: u32 = 1 << 10;
+    pub const LATER_FRAGMENT: u32 = 1 << 9;
 }
 
 /// A packet's conntrack entry.

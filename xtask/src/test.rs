@@ -153,7 +153,12 @@ fn build() -> Result<Artifacts> {
     // Optimising the product a second time, with its unit tests, would take minutes.
     let mut cargo = release::command("test", Arch::NATIVE)?;
     cargo.args(["--no-run", "--workspace", "--lib", "--bin", "xtask"]);
-    cargo.args(["--config", "profile.release.package.dnsdrop.opt-level=0"]);
+    for setting in ["opt-level=0", "codegen-units=16"] {
+        cargo.args([
+            "--config",
+            &format!("profile.release.package.dnsdrop.{setting}"),
+        ]);
+    }
     built.0.extend(artifacts::build(&mut cargo)?.0);
     Ok(built)
 }

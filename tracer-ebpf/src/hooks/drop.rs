@@ -169,7 +169,6 @@ fn in_scope(scratch: &mut Scratch, skb: Skb, on_vpn: bool) -> bool {
         && (packet.flow.proto == ESP
             || scope::has_tunnel_port(&packet.flow, &scratch.failure.place))
     {
-        scratch.failure.flags |= TUNNEL_OUTER;
         return true;
     }
     let is_wide = !enabled!(ports_only)
