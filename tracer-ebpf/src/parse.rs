@@ -156,19 +156,8 @@ impl Packet {
     /// Parses from offset `at`, looking inside one tunnel. False if there is no IP header there.
     #[inline(always)]
     pub fn parse(&mut self, at: u32) -> bool {
-        self.parse_by(at, Self::layer)
-    }
-
-    /// The same, for the hook that has no quicker look first. It saves a call, and costs the verifier a copy.
-    #[inline(always)]
-    pub fn parse_in_line(&mut self) -> bool {
-        self.parse_by(0, Self::read_layer)
-    }
-
-    #[inline(always)]
-    fn parse_by(&mut self, at: u32, layer: impl FnOnce(&mut Self, u32) -> bool) -> bool {
         self.outer.tunnel = tunnel::NONE;
-        layer(self, at) && (self.flow.tunnel == tunnel::NONE || self.inner_layer(at))
+        self.layer(at) && (self.flow.tunnel == tunnel::NONE || self.inner_layer(at))
     }
 
     #[inline(never)]
@@ -211,11 +200,6 @@ impl Packet {
 
     #[inline(never)]
     fn layer(&mut self, at: u32) -> bool {
-        self.read_layer(at)
-    }
-
-    #[inline(always)]
-    fn read_layer(&mut self, at: u32) -> bool {
         let available = (self.payload.len as u32).saturating_sub(at);
         if available < 20 {
             return false;

@@ -55,7 +55,7 @@ pub fn dropped(context: Context, scratch: &mut Scratch, skb: Skb, receiver: u64)
         return;
     }
     scratch.packet.payload.set(skb, skb.network_header());
-    if !scratch.packet.parse_in_line() {
+    if !scratch.packet.parse(0) {
         words::clear(&mut scratch.packet.flow);
         (scratch.packet.role, scratch.packet.at) = (Role::Other, 0);
         scratch.packet.ttl = u8::MAX;
