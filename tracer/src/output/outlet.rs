@@ -15,7 +15,8 @@ const BATCH_BYTES: usize = 32 << 10;
 /// A bounded queue, and a thread that empties it into a file.
 pub struct Outlet {
     shared: Arc<Shared>,
-    capacity: usize,
+    /// In bytes.
+    pub capacity: usize,
 }
 
 struct Shared {
@@ -197,6 +198,7 @@ mod tests {
             .filter(|_| outlet.offer(vec![b'x'; 1024], 1))
             .count();
         assert!((8..1000).contains(&taken));
+        outlet.flush();
         reader.read_exact(&mut vec![0; taken * 1024]).unwrap();
         assert_eq!(outlet.drain(Duration::from_secs(60)), None);
     }

@@ -77,7 +77,7 @@ impl Session {
         let mut session = Self::open(args, mode, Pace::Live)?;
         session.live = Some(Live::for_cluster(mode));
         match &mut session.screen {
-            Screen::Stream(stream) => stream.name_nodes(),
+            Screen::Stream(stream) => stream.expect_nodes(),
             Screen::Tui(tui) => tui.expect_nodes(),
             Screen::None => {}
         }

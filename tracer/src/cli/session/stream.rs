@@ -15,6 +15,8 @@ use crate::record::capture::Line;
 use crate::text::counted;
 
 const QUEUE_BYTES: usize = 4 << 20;
+/// Half a second of 500 busy nodes, whose records come in bursts.
+const CLUSTER_QUEUE_BYTES: usize = 32 << 20;
 /// How long a live run that has ended waits for a reader that takes nothing.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -72,8 +74,11 @@ impl Stream {
         })
     }
 
-    /// Puts the node in every line of text, not only once a second has been seen.
-    pub fn name_nodes(&mut self) {
+    /// Makes room for many, and puts the node in every line of text, not only once a second has been seen.
+    pub fn expect_nodes(&mut self) {
+        if let Out::Queued(outlet) = &mut self.out {
+            outlet.capacity = CLUSTER_QUEUE_BYTES;
+        }
         self.text.iter_mut().for_each(|text| text.nodes = true);
     }
 
